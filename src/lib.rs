@@ -9,6 +9,7 @@ pub mod config;
 pub mod credential;
 pub mod ledger;
 pub mod model;
+pub mod operator;
 pub mod pack;
 pub mod policy;
 pub mod protocol;

@@ -11,7 +11,6 @@ mod output;
 mod pack;
 mod run;
 mod serve;
-mod snippet;
 mod summary;
 mod verify;
 mod view;
@@ -93,7 +92,7 @@ pub fn main() -> ExitCode {
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;
         }
-        match error.downcast_ref::<Report>() {
+        match error.chain().find_map(|cause| cause.downcast_ref::<Report>()) {
             Some(report) => eprintln!("{}", output::lines(&report.to_string())),
             None => eprintln!("error: {}", output::lines(&format!("{error:#}"))),
         }

@@ -70,7 +70,7 @@ pub enum Notify {
 impl Config {
     pub fn load(home: &Home) -> Result<Self, Report> {
         let stamp = home.stamp();
-        Ok(Self { stamp, ..Self::compile(&Source::read(&home.config)?, &home.rules())? })
+        Ok(Self { stamp, ..Self::compile(&Source::read(&home.config)?, &mut Library::new(&home.rules()))? })
     }
 
     /// Also compiles the operator's packs that no connection uses.
@@ -81,7 +81,12 @@ impl Config {
 
     /// Compiles `text` as if it were the file at `path`.
     pub fn parse(text: &str, path: &Path, rules: &Path) -> Result<Self, Report> {
-        Self::compile(&Source::new(path.to_owned(), text), rules)
+        Self::parse_with(text, path, &mut Library::new(rules))
+    }
+
+    /// For trying many texts, since each pack is compiled once. The policy's digest covers all of `packs`.
+    pub fn parse_with(text: &str, path: &Path, packs: &mut Library) -> Result<Self, Report> {
+        Self::compile(&Source::new(path.to_owned(), text), packs)
     }
 
     /// Every file that a credential comes from. `run` keeps them out of the agent's reach.
@@ -115,11 +120,10 @@ impl Config {
         self.access.iter().filter_map(|access| access.credential.as_ref())
     }
 
-    fn compile(source: &Source, rules: &Path) -> Result<Self, Report> {
+    fn compile(source: &Source, packs: &mut Library) -> Result<Self, Report> {
         let file: file::File = source.parse()?;
         let locate = |problem: Problem| source.report(&problem);
         let mut remarks = Vec::new();
-        let mut packs = Library::new(rules);
         let (mut policy, mut access) = (Policy::default(), Vec::new());
 
         for (index, (name, entry)) in file.connection.iter().enumerate() {

@@ -6,6 +6,7 @@ mod labels;
 mod origin;
 mod param;
 mod pattern;
+pub mod printable;
 mod reach;
 mod refusal;
 mod target;

@@ -2,8 +2,8 @@
 
 use super::place::Place;
 use crate::{
-    cli::snippet::{comment, free_name, key, string},
     model::Origin,
+    operator::snippet::{comment, free_name, key, string},
     pack::Pack,
 };
 
@@ -76,7 +76,7 @@ impl Plan {
         let lines = format!(
             "[connection.{name}]\npack = {}\n{}{}",
             string(pack),
-            crate::cli::snippet::origin(origin),
+            crate::operator::snippet::origin(origin),
             key.map(Key::line).unwrap_or_default()
         );
         self.connections.push(Connection {
@@ -92,7 +92,7 @@ impl Plan {
     pub fn connect_pack(&mut self, pack: &Pack, origin: &Origin, key: Option<Key>) -> String {
         let name = self.connect(&pack.name, &pack.name, origin, key);
         if let Some(connection) = self.connections.last_mut().filter(|_| !pack.origins.is_empty()) {
-            connection.lines = connection.lines.replace(&crate::cli::snippet::origin(origin), "");
+            connection.lines = connection.lines.replace(&crate::operator::snippet::origin(origin), "");
         }
         name
     }

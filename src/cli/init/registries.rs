@@ -7,7 +7,7 @@ use super::{
     plan::{Key, Plan},
     tools::{Tools, variable},
 };
-use crate::cli::snippet::{literal, strings};
+use crate::operator::snippet::{literal, strings};
 
 /// pip's own default index, and the other host that serves its files.
 const PIP_DEFAULTS: &str = "from pip._internal.models.index import PyPI as i; print(i.simple_url, 'https://' + i.file_storage_domain)";

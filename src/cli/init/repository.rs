@@ -11,9 +11,9 @@ use super::{
     tools::{Tools, variable},
 };
 use crate::{
-    cli::snippet::string,
     config::Library,
     model::{Origin, Scheme},
+    operator::snippet::string,
     pack::Pack,
 };
 

@@ -20,20 +20,21 @@ const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/rules.rs")
 /// Begins the name of files that packs extend, and that are no pack alone.
 const ONLY_A_BASE: char = '_';
 
-pub struct Library<'h> {
-    rules: &'h Path,
+#[derive(Clone)]
+pub struct Library {
+    rules: PathBuf,
     loaded: BTreeMap<String, (Arc<Pack>, Digest)>,
 }
 
-impl<'h> Library<'h> {
-    pub fn new(rules: &'h Path) -> Self {
-        Self { rules, loaded: BTreeMap::new() }
+impl Library {
+    pub fn new(rules: &Path) -> Self {
+        Self { rules: rules.to_owned(), loaded: BTreeMap::new() }
     }
 
     /// Every pack's name, and whether it is the operator's own.
     pub fn names(&self) -> BTreeMap<String, bool> {
         let built_in = BUILT_IN.iter().map(|(path, _)| (built_in_name(path).to_owned(), false));
-        let own = own_files(self.rules).into_iter().map(|(name, _)| (name, true));
+        let own = own_files(&self.rules).into_iter().map(|(name, _)| (name, true));
         built_in.chain(own).filter(|(name, _)| !name.starts_with(ONLY_A_BASE)).collect()
     }
 
@@ -87,7 +88,7 @@ impl<'h> Library<'h> {
     }
 
     fn sources(&self, name: &str) -> Result<Vec<Source>, Report> {
-        let mut own = own_files(self.rules);
+        let mut own = own_files(&self.rules);
         own.retain(|(known, _)| known.eq_ignore_ascii_case(name));
         if !own.is_empty() {
             return own.iter().map(|(_, path)| Source::read(path)).collect();

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::document::{Document, elements, entries, text};
-use crate::{cli::snippet::string, pack::Slot};
+use crate::{operator::snippet::string, pack::Slot};
 
 const BEARER: &str = r#"{ header = "Authorization", value = "Bearer {secret}" }"#;
 

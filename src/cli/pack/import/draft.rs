@@ -13,7 +13,7 @@ use super::{
     words::{self, Names, brief},
 };
 use crate::{
-    cli::snippet::{comment, string},
+    operator::snippet::{comment, string},
     pack::{Router, UNCLASSIFIED},
 };
 

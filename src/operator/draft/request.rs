@@ -2,15 +2,17 @@
 
 use std::net::IpAddr;
 
-use anyhow::{Context, Result, anyhow, bail};
 use http::{HeaderMap, Method};
 use serde_json::Value;
 
-use super::find::{Receipt, Source};
+use super::{
+    Drafter, Error, Result,
+    find::{Receipt, Source},
+};
 use crate::{
-    cli::snippet::{self, comment, key, string},
-    config::{Config, Home, Library},
+    config::Config,
     model::{Host, OriginPattern, Param, Params, Target, Text},
+    operator::snippet::{self, comment, key, string},
     pack::{Call, Operation, UNCLASSIFIED},
     policy::{Connection, Policy},
 };
@@ -24,23 +26,27 @@ pub(super) struct Request {
 }
 
 /// The connection to add, if none serves the request's origin.
-pub(super) fn missing_connection(home: &Home, policy: &Policy, receipt: &Receipt) -> Result<Option<String>> {
+pub(super) fn missing_connection(drafter: &mut Drafter, receipt: &Receipt) -> Result<Option<String>> {
+    let Drafter { path, config, packs, .. } = drafter;
+    let policy = &config.policy;
     let origin = target(receipt)?.origin;
     if policy.connections.iter().any(|connection| connection.pattern(&origin).is_some()) {
         return Ok(None);
     }
     if matches!(origin.host, Host::Ip(IpAddr::V4(address)) if address.is_link_local()) {
-        bail!("{origin} is link-local, where cloud hosts hand out their own credentials; do not grant it");
+        return Err(Error::said(format!(
+            "{origin} is link-local, where cloud hosts hand out their own credentials; do not grant it"
+        )));
     }
-    let serves = |lines: &str, must_know: bool| {
-        let config = Config::parse(&format!("[connection.new]\n{lines}"), &home.config, &home.rules());
+    let names = packs.names();
+    let mut serves = |lines: &str, must_know: bool| {
+        let config = Config::parse_with(&format!("[connection.new]\n{lines}"), path, packs);
         config.iter().flat_map(|config| &config.policy.connections).any(|connection| {
             connection.pattern(&origin).is_some() && (!must_know || knows(connection, receipt))
         })
     };
     let (pack, place) = (|name: &str| format!("pack = {}\n", string(name)), snippet::origin(&origin));
-    let packs = Library::new(&home.rules()).names();
-    let hosted = |must_know| packs.keys().find(|name| serves(&pack(name), must_know));
+    let mut hosted = |must_know| names.keys().find(|name| serves(&pack(name), must_know));
     let (name, lines) = match hosted(true).or_else(|| hosted(false)) {
         Some(name) => (name.to_owned(), pack(name)),
         None => {
@@ -76,7 +82,8 @@ impl Request {
             };
             let named = connection.pack.operations.iter().filter(|operation| operation.id == id);
             let operation = named.rev().max_by_key(|operation| fit(operation));
-            call.operation = operation.with_context(|| format!("its pack no longer has `{id}`"))?.clone();
+            call.operation =
+                operation.ok_or_else(|| Error::said(format!("its pack no longer has `{id}`")))?.clone();
         }
 
         let (mut params, mut unknown) = (Params::default(), Vec::new());
@@ -112,7 +119,7 @@ fn connection<'p>(policy: &'p Policy, receipt: &Receipt) -> Result<&'p Connectio
     };
     // `max_by_key` keeps the last of equals, and the proxy takes the first.
     let found = serving.rev().max_by_key(|connection| rank(connection));
-    Ok(found.with_context(|| format!("no connection serves {origin}"))?)
+    Ok(found.ok_or_else(|| Error::said(format!("no connection serves {origin}")))?)
 }
 
 /// How well a pack knows a request.
@@ -139,16 +146,16 @@ fn knows(connection: &Connection, receipt: &Receipt) -> bool {
 }
 
 fn classify(connection: &Connection, receipt: &Receipt) -> Result<Call> {
-    let method: Method = receipt.method.parse()?;
+    let method: Method = receipt.method.parse().map_err(Error::said)?;
     let has_body = !method.is_safe();
     let request = (method, target(receipt)?, HeaderMap::new());
     connection
         .call(request, has_body)
-        .map_err(|refusal| anyhow!("a grant would not help, because {}", refusal.reason))
+        .map_err(|refusal| Error::said(format!("a grant would not help, because {}", refusal.reason)))
 }
 
 fn target(receipt: &Receipt) -> Result<Target> {
-    receipt.url.parse().map_err(|why| anyhow!("the receipt's URL can't be read: {why}"))
+    receipt.url.parse().map_err(|why| Error::said(format!("the receipt's URL can't be read: {why}")))
 }
 
 fn recorded_param(source: &Source, name: &str) -> Option<Param> {

@@ -1,11 +1,11 @@
 //! Finds a receipt by the time in its id, without reading the whole ledger.
 
-use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use ulid::Ulid;
 
+use super::{Error, Result};
 use crate::{
     ledger::{Ledger, Level, Query, Row},
     model::{Code, Outcome, Reach, Text},
@@ -41,26 +41,29 @@ pub(super) struct Receipt {
     pub parts: Vec<Source>,
 }
 
-pub(super) async fn receipt(ledger: &Ledger, id: &str) -> Result<Receipt> {
+/// The line of the newest record of that receipt.
+pub async fn line_of(ledger: &Ledger, id: &str) -> Result<String> {
     let ulid = id.strip_prefix("rc_").and_then(|ulid| Ulid::from_string(ulid).ok());
-    let ulid = ulid.with_context(|| format!("`{id}` is no receipt: those are `rc_` and 26 characters"))?;
-    let (id, arrived) = (format!("rc_{ulid}"), i64::try_from(ulid.timestamp_ms())?);
+    let ulid =
+        ulid.ok_or_else(|| Error::said(format!("`{id}` is no receipt: those are `rc_` and 26 characters")))?;
+    let (id, arrived) = (format!("rc_{ulid}"), ulid.timestamp_ms().cast_signed());
     let needle = format!(r#""receipt":"{id}""#);
 
     let (mut after, mut found) = (last_before(ledger, arrived - EARLY_MS).await?, None);
     loop {
         let rows = rows(ledger, after, PAGE).await?;
         let candidates = rows.iter().filter(|row| row.line.contains(&needle));
-        let parsed = candidates.filter_map(|row| serde_json::from_str::<Receipt>(&row.line).ok());
-        for receipt in parsed.filter(|receipt| receipt.receipt == id) {
+        let parsed =
+            candidates.filter_map(|row| Some((row, serde_json::from_str::<Receipt>(&row.line).ok()?)));
+        for (row, receipt) in parsed.filter(|(_, receipt)| receipt.receipt == id) {
             if !matches!(receipt.outcome, Outcome::Pending | Outcome::Streaming) {
-                return Ok(receipt);
+                return Ok(row.line.clone());
             }
-            found = Some(receipt);
+            found = Some(row.line.clone());
         }
         match rows.last() {
             Some(last) if time(last)? <= arrived + LATE_MS => after = last.seq,
-            _ => return found.with_context(|| format!("the ledger has no receipt {id}")),
+            _ => return found.ok_or_else(|| Error::said(format!("the ledger has no receipt {id}"))),
         }
     }
 }
@@ -89,6 +92,6 @@ fn time(row: &Row) -> Result<i64> {
         at: Timestamp,
     }
     let timed: Timed = serde_json::from_str(&row.line)
-        .with_context(|| format!("record {} is damaged; run `viewgate verify`", row.seq))?;
+        .map_err(|_| Error::said(format!("record {} is damaged; run `viewgate verify`", row.seq)))?;
     Ok(timed.at.as_millisecond())
 }

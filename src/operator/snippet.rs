@@ -1,13 +1,12 @@
 //! Pieces of a config, written from text that an agent may have chosen.
 
-use super::output::word;
 use crate::{
-    model::{Host, Origin},
+    model::{Host, Origin, printable::word},
     upstream::is_public,
 };
 
 /// A TOML string. What would be unsafe on a terminal is escaped too, so it can be printed as it is.
-pub(super) fn string(text: &str) -> String {
+pub fn string(text: &str) -> String {
     let mut quoted = String::from('"');
     for c in text.chars() {
         match c {
@@ -19,13 +18,13 @@ pub(super) fn string(text: &str) -> String {
     quoted + "\""
 }
 
-pub(super) fn key(name: &str) -> String {
+pub fn key(name: &str) -> String {
     let is_bare = !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b));
     if is_bare { name.to_owned() } else { string(name) }
 }
 
 /// One string, or a list of any other number.
-pub(super) fn strings(texts: &[String]) -> String {
+pub fn strings(texts: &[String]) -> String {
     match texts {
         [one] => string(one),
         _ => format!("[{}]", texts.iter().map(|text| string(text)).collect::<Vec<_>>().join(", ")),
@@ -33,18 +32,18 @@ pub(super) fn strings(texts: &[String]) -> String {
 }
 
 /// The glob that matches `value` and nothing else.
-pub(super) fn literal(value: &str) -> String {
+pub fn literal(value: &str) -> String {
     let escape = |c: char| "*?[]{}\\".contains(c).then_some('\\').into_iter().chain([c]);
     value.chars().flat_map(escape).collect()
 }
 
 /// One line, whatever `text` holds.
-pub(super) fn comment(text: &str) -> String {
+pub fn comment(text: &str) -> String {
     format!("# {}\n", word(text))
 }
 
 /// A connection's `origin`, with the `addresses` that it needs as far as that shows without DNS.
-pub(super) fn origin(origin: &Origin) -> String {
+pub fn origin(origin: &Origin) -> String {
     let addresses = match &origin.host {
         Host::Ip(address) if !is_public(*address) => vec![address.to_string()],
         Host::Name(name) if name.rsplit('.').next() == Some("localhost") => {
@@ -60,7 +59,7 @@ pub(super) fn origin(origin: &Origin) -> String {
 }
 
 /// `wanted`, or else the first of `wanted-2`, `wanted-3`… that is free.
-pub(super) fn free_name(wanted: &str, is_taken: impl Fn(&str) -> bool) -> String {
+pub fn free_name(wanted: &str, is_taken: impl Fn(&str) -> bool) -> String {
     let (mut name, mut number) = (wanted.to_owned(), 1);
     while is_taken(&name) {
         number += 1;

@@ -1,0 +1,26 @@
+//! Text from agents and origins, made safe to show.
+
+use std::borrow::Cow;
+
+/// Control characters, and those that are invisible or turn text around.
+fn is_unsafe(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
+}
+
+fn escaped(text: &str, escapes: impl Fn(char) -> bool) -> Cow<'_, str> {
+    if !text.contains(&escapes) {
+        return text.into();
+    }
+    text.chars().map(|c| if escapes(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// Safe on a terminal, and on one line.
+pub fn word(text: &str) -> Cow<'_, str> {
+    escaped(text, is_unsafe)
+}
+
+/// Safe on a terminal, with its lines and tabs kept.
+pub fn lines(text: &str) -> Cow<'_, str> {
+    escaped(text, |c| is_unsafe(c) && c != '\n' && c != '\t')
+}
