@@ -6,6 +6,7 @@
 
 pub mod cli;
 pub mod config;
+pub mod console;
 pub mod credential;
 pub mod ledger;
 pub mod model;

@@ -12,8 +12,9 @@ use super::{
 };
 use crate::{
     config::Home,
-    ledger::{Kind, Ledger, Level, Query, Row},
+    ledger::{Filter, Kind, Ledger, Level, Query, Records, Row, Search},
     model::{Code, Digest, Labels, Outcome, Reach, Text},
+    operator::Criteria,
 };
 
 const PAGE: u32 = 1000;
@@ -21,9 +22,8 @@ const POLL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// Only this view's
-    #[arg(long, value_name = "ID")]
-    view: Option<String>,
+    #[command(flatten)]
+    criteria: Criteria,
     /// Keep printing as receipts are written
     #[arg(long, short)]
     follow: bool,
@@ -60,55 +60,48 @@ impl<'l> Pages<'l> {
 }
 
 pub(super) async fn run(home: &Home, args: Args, out: &mut Output) -> Result<()> {
+    let filter = args.criteria.filter(if args.all { Records::All } else { Records::Receipts })?;
     let ledger = open_ledger(home)?;
     let _ = ledger.tidy().await;
-    if let Some(view) = args.view.clone() {
+    if let Some(view) = filter.view.clone() {
         ledger.run(Level::Read, move |books| books.view(&view)).await?;
     }
-    let mut pages = Pages::new(&ledger, args.view.as_deref());
-    if let Some(last) = args.last {
-        pages.query.after = before_last(&pages, last, args.all).await?;
-    }
+    let mut from = match args.last {
+        Some(last) => start_of_last(&ledger, &filter, last as usize).await?,
+        None => 0,
+    };
     loop {
-        while let Some((rows, open)) = pages.next().await? {
-            for record in &rows {
-                let line = Line::parse(record)?;
-                match args.all || line.is_receipt(open.contains(&record.seq)) {
-                    true if out.json => out.raw(&record.line)?,
-                    true => out.text(&line.as_receipt())?,
-                    false => {}
-                }
+        let search = Search {
+            filter: filter.clone(),
+            within: from..u64::MAX,
+            limit: PAGE as usize,
+            newest_first: false,
+        };
+        let found = ledger.search(search).await?;
+        for record in &found.rows {
+            let line = Line::parse(record)?;
+            if out.json { out.raw(&record.line) } else { out.text(&line.as_receipt()) }?;
+        }
+        from = found.rest.as_ref().map_or(found.head + 1, |rest| rest.start);
+        if found.rest.is_none() {
+            if !args.follow {
+                return Ok(());
             }
+            out.flush()?;
+            tokio::time::sleep(POLL).await;
         }
-        if !args.follow {
-            return Ok(());
-        }
-        out.flush()?;
-        tokio::time::sleep(POLL).await;
     }
 }
 
-/// The number of the record after which `count` are left to print.
-async fn before_last(pages: &Pages<'_>, count: u32, all: bool) -> Result<u64> {
-    let mut limit = count.saturating_add(1);
-    loop {
-        let query = Query { limit, newest: true, ..pages.query.clone() };
-        let (rows, open) = pages
-            .ledger
-            .run(Level::Read, move |books| Ok((books.rows(&query)?, books.open_records()?)))
-            .await?;
-        let mut left = count;
-        for row in rows.iter().rev() {
-            if left == 0 {
-                return Ok(row.seq);
-            }
-            left -= u32::from(all || Line::parse(row)?.is_receipt(open.contains(&row.seq)));
-        }
-        if rows.len() < limit as usize {
-            return Ok(0);
-        }
-        limit = limit.saturating_mul(4);
+/// The number of the record from which `count` are left to print.
+async fn start_of_last(ledger: &Ledger, filter: &Filter, mut count: usize) -> Result<u64> {
+    let mut within = 0..ledger.run(Level::Read, |books| books.last_seq()).await? + 1;
+    while count > 0 {
+        let found = ledger.search(Search { within, ..Search::newest(filter.clone(), count) }).await?;
+        let Some(rest) = found.rest else { return Ok(0) };
+        (within, count) = (rest, count - found.rows.len());
     }
+    Ok(within.end)
 }
 
 /// What a person is shown of a record.
@@ -117,6 +110,8 @@ pub(super) struct Line {
     record: Kind,
     at: Timestamp,
     state_view_id: Option<Text>,
+    #[serde(alias = "operator")]
+    agent: Option<Text>,
     pub view_version: Option<u64>,
     receipt: Option<Text>,
     decision: Option<Text>,
@@ -160,15 +155,15 @@ impl Line {
             .with_context(|| format!("record {} is damaged; run `viewgate verify`", row.seq))
     }
 
-    /// A write or a stream has two records, and the second says all that the first does.
-    fn is_receipt(&self, is_open: bool) -> bool {
-        self.receipt.is_some()
-            && (is_open || !matches!(self.outcome, Some(Outcome::Pending | Outcome::Streaming)))
-    }
-
     fn as_receipt(&self) -> String {
         let Some(receipt) = &self.receipt else {
-            let parts = [self.state_view_id.as_deref(), self.approval.as_deref(), self.decision.as_deref()];
+            let agent = self.agent.as_deref().map(word);
+            let parts = [
+                self.state_view_id.as_deref(),
+                agent.as_deref(),
+                self.approval.as_deref(),
+                self.decision.as_deref(),
+            ];
             let by = self.by.as_ref().map(|by| format!("by {}", word(by)));
             return format!(
                 "{}  {}  {}",

@@ -1,9 +1,10 @@
 //! The commands.
 
+mod agent;
 mod allow;
 mod approvals;
 mod check;
-mod environment;
+mod console;
 mod explain;
 mod init;
 mod log;
@@ -24,7 +25,7 @@ use output::Output;
 use crate::{
     config::{Config, Home, Report},
     ledger::Ledger,
-    policy::Agent,
+    operator::{Operator, agent},
 };
 
 #[derive(Parser)]
@@ -63,7 +64,15 @@ enum Command {
     /// Open, list, show and close views
     #[command(subcommand)]
     View(view::Command),
-    /// Print receipts
+    /// Stop an agent at once, or let it go on
+    #[command(subcommand)]
+    Agent(agent::Command),
+    /// Print a link that signs you in to the console, and serve that if no proxy does
+    Console(console::Args),
+    /// Add, list and remove the tokens of the console and its API
+    #[command(subcommand)]
+    Operator(console::Operators),
+    /// Print receipts, or search them
     Log(log::Args),
     /// List the requests that wait for approval, or show one whole
     Approvals(approvals::List),
@@ -118,6 +127,9 @@ fn run(cli: Cli, out: &mut Output) -> Result<ExitCode> {
             Command::Explain(args) => explain::run(home, &args, out),
             Command::Pack(command) => pack::run(home, command, out),
             Command::View(command) => view::run(home, command, out).await,
+            Command::Agent(command) => agent::run(home, command, out).await,
+            Command::Console(args) => console::run(home, args, out).await,
+            Command::Operator(command) => console::operators(home, command, out).await,
             Command::Log(args) => log::run(home, args, out).await,
             Command::Approvals(args) => approvals::list(home, args, out).await,
             Command::Approve(args) => approvals::approve(home, args, out).await,
@@ -148,21 +160,16 @@ fn load_config(home: &Home) -> Result<Config> {
     Ok(Config::load(home)?)
 }
 
-fn agent<'c>(config: &'c Config, name: &str) -> Result<&'c Agent> {
-    config.policy.agents.get(name).with_context(|| {
-        let known: Vec<&str> = config.policy.agents.keys().map(|name| name.as_str()).collect();
-        format!(
-            "the config has no agent `{name}`; it has {}",
-            if known.is_empty() { "none".into() } else { known.join(", ") }
-        )
-    })
-}
-
 fn open_ledger(home: &Home) -> Result<Ledger> {
     if !home.dir.exists() {
         bail!("there is no home at {}; a first `viewgate serve` creates it", home.dir.display());
     }
     Ledger::open(&home.dir).context("can't open the ledger")
+}
+
+/// `by` is a name to act under.
+fn acting(home: &Home, by: Option<String>) -> Result<Operator> {
+    Ok(Operator { ledger: open_ledger(home)?, name: by.unwrap_or_else(operator) })
 }
 
 /// Who is at the keyboard, for the record.

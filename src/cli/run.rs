@@ -15,15 +15,15 @@ use clap::value_parser;
 use serde_json::json;
 use tracing::level_filters::LevelFilter;
 
-use super::{
-    agent,
-    environment::{self, Way},
-    load_config, operator, serve, summary, view,
-};
+use super::{agent, load_config, operator, serve, summary};
 use crate::{
     config::{Config, Confinement, Home, Notify},
     ledger::{Level, NewView, View},
     model::{Host, Origin, OriginPattern, Scheme, Text},
+    operator::{
+        environment::{self, Way},
+        views::{Trusted, write_trust},
+    },
     proxy::Proxy,
     sandbox::{self, Ending, Plan, Sandbox, Variables},
 };
@@ -68,7 +68,7 @@ pub(super) async fn run(home: &Home, mut args: Args) -> Result<ExitCode> {
     }
 
     let folder = env::current_dir().context("can't find the working folder")?;
-    let trusted = view::write_trust(home, &home.certs())?;
+    let trusted = write_trust(home, &home.certs())?;
     let placeholders = environment::write_placeholders(&config, &name, &home.certs(), None)?;
     let plan = (!args.unconfined)
         .then(|| plan(home, &config, &confinement, &args, &folder, &trusted, &placeholders));
@@ -98,6 +98,7 @@ pub(super) async fn run(home: &Home, mut args: Args) -> Result<ExitCode> {
         bundle: &trusted.bundle,
         java_store: &trusted.java_store,
         intercepts: !args.unconfined,
+        inherits: args.unconfined || confinement.env.iter().any(|name| name == "JAVA_TOOL_OPTIONS"),
     };
     let ending = match sandbox {
         Some(sandbox) => confined(sandbox, &proxy, &view, &config, way).await,
@@ -132,7 +133,7 @@ fn plan(
     confinement: &Confinement,
     args: &Args,
     folder: &Path,
-    trusted: &view::Trusted,
+    trusted: &Trusted,
     placeholders: &[(String, String)],
 ) -> Result<Plan> {
     let ports = patterns(config).map(|pattern| match pattern {
@@ -151,6 +152,11 @@ fn plan(
             "port {} is that of `viewgate serve`, which is not for a confined agent",
             config.settings.listen.port()
         );
+    }
+    let consoles = home.consoles().into_iter().flat_map(|console| [console.address.port(), console.url.port]);
+    let mut consoles = consoles.chain(config.settings.console.iter().map(|console| console.listen.port()));
+    if let Some(port) = consoles.find(|port| args.host_port.contains(port)) {
+        bail!("port {port} is the console's, which is not for a confined agent");
     }
 
     let mut secrets = vec![home.dir.clone(), home.config.clone()];
@@ -189,16 +195,7 @@ async fn confined(
     way: Way<'_>,
 ) -> Result<Ending, sandbox::Error> {
     let way = Way { bundle: Path::new(sandbox::BUNDLE), java_store: Path::new(sandbox::JAVA_STORE), ..way };
-    let mut variables = variables(config, view, &way, 0);
-    // The caller's own options may hold passwords.
-    if let Some(options) = variables.get_mut("JAVA_TOOL_OPTIONS")
-        && config
-            .confinement
-            .get(view.agent())
-            .is_none_or(|own| own.env.iter().all(|name| name != "JAVA_TOOL_OPTIONS"))
-    {
-        options.drain(..options.find("-Dhttp.proxyHost").unwrap_or(0));
-    }
+    let variables = variables(config, view, &way, 0);
     let known =
         patterns(config).filter_map(OriginPattern::exact).map(|origin| (origin.host.clone(), origin.port));
     sandbox.run(proxy, view, known.collect(), variables).await

@@ -11,9 +11,11 @@ use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 
-use super::{Output, load_config, view};
+use super::{Output, load_config, operator, view};
 use crate::{
     config::Home,
+    console::Console,
+    operator::Operator,
     proxy::{Proxy, StartError},
 };
 
@@ -32,15 +34,21 @@ pub(super) async fn run(home: &Home, out: &mut Output) -> Result<()> {
     let config = load_config(home)?;
     config.remarks.iter().filter(|remark| !remark.is_note()).for_each(|remark| eprintln!("{remark}"));
     let proxy = Proxy::start(home.clone()).await.map_err(start_error)?;
+    let console = Console::start(home, proxy.config()).await?;
+    let console_url = console.as_ref().map(|console| console.url().to_string());
     fs::write(home.address(), proxy.address().to_string())?;
 
-    out.either(&json!({ "listen": proxy.address(), "home": home.dir, "config": home.config }), || {
+    out.either(&json!({ "listen": proxy.address(), "console": console_url, "home": home.dir, "config": home.config }), || {
         format!("# Viewgate is listening on {}, with the config {}", proxy.address(), home.config.display())
     })?;
+    if let Some(url) = console_url {
+        out.text(&format!("# The console is at {url}; `viewgate console` prints a link that signs you in."))?;
+    }
     match config.policy.agents.keys().next() {
         Some(agent) if is_first => {
             out.text("# This first config lets an agent read public GitHub. In the agent's shell, run:\n")?;
-            view::open(home, &config, proxy.ledger(), view::Open::for_agent(agent), out).await?;
+            let operator = Operator { ledger: proxy.ledger().clone(), name: operator() };
+            view::open(home, &config, &operator, view::Open::for_agent(agent), out).await?;
             out.text(&format!(
                 "\n# `viewgate view open --agent {agent}` prints these for each further run of it."
             ))?;

@@ -1,27 +1,24 @@
 //! `viewgate view`
 
-use std::{
-    fs,
-    net::{IpAddr, Ipv4Addr, SocketAddr},
-    path::{Path, PathBuf, absolute},
-};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use serde_json::json;
 
 use super::{
-    Output, agent,
-    environment::{self, Way},
-    load_config,
+    Output, acting, load_config,
     log::{Line, Pages},
-    open_ledger, operator,
+    open_ledger,
     output::{moment, row, word},
 };
 use crate::{
     config::{Config, Home, Period},
-    ledger::{Ledger, Level, NewView, ViewState},
-    model::{Host, Origin, Scheme, Text},
-    tls::{Authority, write_java_store},
+    ledger::{Ledger, Level, ViewState},
+    model::Text,
+    operator::{
+        Operator, environment,
+        views::{Listed, Opening},
+    },
 };
 
 #[derive(clap::Subcommand)]
@@ -74,7 +71,7 @@ pub(super) async fn run(home: &Home, command: Command, out: &mut Output) -> Resu
         Command::Open(args) => {
             let config = load_config(home)?;
             home.create().with_context(|| format!("can't create the home {}", home.dir.display()))?;
-            open(home, &config, &open_ledger(home)?, args, out).await
+            open(home, &config, &acting(home, None)?, args, out).await
         }
         Command::List { open } => {
             let ledger = open_ledger(home)?;
@@ -84,20 +81,13 @@ pub(super) async fn run(home: &Home, command: Command, out: &mut Output) -> Resu
                 "{:<29}  {:<16} {:<8} {:>8}  {:<17}  opened",
                 "view", "agent", "state", "version", "holds"
             ))?;
-            for state in views.iter().filter(|state| !open || state.condition(now) == "open") {
-                let (view, labels, condition) = (&state.view, state.marks.labels, state.condition(now));
-                let value = json!({
-                    "view": view.id, "agent": view.agent(), "parent": view.parent, "state": condition, "view_version": state.version,
-                    "authors": labels.authors, "visibility": labels.visibility,
-                    "opened_at": view.opened_at, "expires_at": view.expires_at, "closed_at": state.closed_at,
-                });
-                let (id, agent, opened) = (&view.id, word(view.agent()), moment(view.opened_at));
-                out.either(&value, || {
-                    format!(
-                        "{id}  {agent:<16} {condition:<8} {:>8}  {:<17}  {opened}",
-                        state.version,
-                        labels.to_string()
-                    )
+            let views = views.iter().map(|state| Listed::of(state, now));
+            for listed in views.filter(|listed| !open || listed.state == "open") {
+                let Listed { view, state, view_version, .. } = &listed;
+                let (agent, labels, opened) =
+                    (word(&listed.agent), listed.labels.to_string(), moment(listed.opened_at));
+                out.either(&listed, || {
+                    format!("{view}  {agent:<16} {state:<8} {view_version:>8}  {labels:<17}  {opened}")
                 })?;
             }
             Ok(())
@@ -105,10 +95,7 @@ pub(super) async fn run(home: &Home, command: Command, out: &mut Output) -> Resu
         Command::Show { view } => show(&open_ledger(home)?, &view, out).await,
         Command::Summary { id } => super::summary::run(&open_ledger(home)?, &id, out).await,
         Command::Close { id } => {
-            let (ledger, view, by) = (open_ledger(home)?, id.clone(), operator());
-            let closed = ledger.run(Level::Synced, move |books| books.close_view(&view, &by)).await?;
-            ledger.checkpoint().await?;
-            for view in if closed.is_empty() { vec![id.into()] } else { closed } {
+            for view in acting(home, None)?.close_view(id).await? {
                 out.either(&json!({ "view": view, "state": "closed" }), || format!("{view} is closed."))?;
             }
             Ok(())
@@ -119,68 +106,14 @@ pub(super) async fn run(home: &Home, command: Command, out: &mut Output) -> Resu
 pub(super) async fn open(
     home: &Home,
     config: &Config,
-    ledger: &Ledger,
+    operator: &Operator,
     args: Open,
     out: &mut Output,
 ) -> Result<()> {
-    let labels = agent(config, &args.agent)?.labels;
-    let proxy = match &args.address {
-        Some(address) => {
-            Origin::from_authority(Scheme::Http, address).map_err(|why| anyhow!("--address: {why}"))?
-        }
-        None => listening(home, config)?,
-    };
-    let dir = args.ca_dir.as_deref().map_or(Ok(home.certs()), absolute)?;
-    let Trusted { ca, bundle, java_store } = write_trust(home, &dir)?;
-
-    let lifetime = args.lifetime.map_or(config.settings.view_expiry, |period| period.0);
-    let new = NewView {
-        agent: args.agent.clone(),
-        parent: args.parent,
-        labels,
-        lifetime,
-        opened_by: operator(),
-        run: None,
-    };
-    let (view, token) = ledger.run(Level::Synced, move |books| books.open_view(new)).await?;
-
-    let way =
-        Way { proxy: &proxy, token: &token, bundle: &bundle, java_store: &java_store, intercepts: false };
-    let mut env = environment::variables(config, &args.agent, &way);
-    env.extend(environment::write_placeholders(config, &args.agent, &dir, Some(&way.url()))?);
-    env.insert("VIEWGATE_VIEW".to_owned(), view.id.to_string());
-    let value = json!({ "view": view.id, "proxy": way.url(), "ca": ca, "env": env, "agent": view.agent(), "parent": view.parent, "expires_at": view.expires_at });
-    Ok(out.either(&value, || environment::exports(&env))?)
-}
-
-/// The files by which an agent trusts the proxy.
-pub(super) struct Trusted {
-    pub ca: PathBuf,
-    pub bundle: PathBuf,
-    pub java_store: PathBuf,
-}
-
-pub(super) fn write_trust(home: &Home, dir: &Path) -> Result<Trusted> {
-    let authority = Authority::open(&home.certs())?;
-    let (ca, bundle, java_store) = (dir.join("ca.pem"), dir.join("bundle.pem"), dir.join("bundle.jks"));
-    fs::create_dir_all(dir).with_context(|| format!("can't create {}", dir.display()))?;
-    if fs::read(&ca).ok() != fs::read(authority.cert_path()).ok() {
-        fs::copy(authority.cert_path(), &ca).with_context(|| format!("can't write {}", ca.display()))?;
-    }
-    authority.write_bundle(&bundle)?;
-    write_java_store(&bundle, &java_store)?;
-    Ok(Trusted { ca, bundle, java_store })
-}
-
-fn listening(home: &Home, config: &Config) -> Result<Origin> {
-    let mut address = config.settings.listen;
-    if address.port() == 0 {
-        let running =
-            fs::read_to_string(home.address()).ok().and_then(|text| text.parse::<SocketAddr>().ok());
-        address = running.context("`listen` has port 0, so start `viewgate serve` first")?;
-    }
-    let ip = if address.ip().is_unspecified() { IpAddr::from(Ipv4Addr::LOCALHOST) } else { address.ip() };
-    Ok(Origin { scheme: Scheme::Http, host: Host::Ip(ip), port: address.port() })
+    let Open { agent, parent, lifetime, address, ca_dir } = args;
+    let opening = Opening { agent, parent, lifetime, address, ca_dir, inherits: true };
+    let opened = operator.open_view(home, config, opening).await?;
+    Ok(out.either(&opened, || environment::exports(&opened.env))?)
 }
 
 async fn show(ledger: &Ledger, reference: &str, out: &mut Output) -> Result<()> {

@@ -9,14 +9,14 @@ use serde::Deserialize;
 use toml::{Spanned, Value};
 
 use super::{
-    Notify, Problem, Settings,
+    ConsoleSettings, Notify, Problem, Settings,
     conditions::{Conditions, ZoneEntry},
     confinement::FilesEntry,
     discreet::Node,
     values::{Either, List, Name, Period, Size, Table, Word, parsed},
 };
 use crate::{
-    model::{Reach, Visibility},
+    model::{Origin, Reach, Scheme, Visibility},
     policy::Flow,
 };
 
@@ -27,6 +27,7 @@ pub(super) struct File {
     #[serde(default)]
     cleartext_tokens: bool,
     console: Option<Spanned<Value>>,
+    console_url: Option<Name>,
     approval_wait: Option<Period>,
     hold_expiry: Option<Period>,
     approval_expiry: Option<Period>,
@@ -154,17 +155,12 @@ pub(super) struct DenyEntry {
 }
 
 impl File {
-    pub fn settings(&self, remarks: &mut Vec<Problem>) -> Result<Settings, Problem> {
-        if let Some(console) =
-            self.console.as_ref().filter(|console| *console.get_ref() != Value::Boolean(false))
-        {
-            remarks
-                .push(Problem::at(console, "this version has no console, so nothing listens here").warning());
-        }
+    pub fn settings(&self) -> Result<Settings, Problem> {
         let or =
             |period: Option<Period>, seconds| period.map_or(Duration::from_secs(seconds), |period| period.0);
         Ok(Settings {
-            listen: self.listen()?,
+            listen: self.listener(self.listen.as_ref(), 8642, "views'")?,
+            console: self.console()?,
             parent: super::connection::parent(self.parent_proxy.as_ref())?,
             approval_wait: or(self.approval_wait, 45),
             hold_expiry: or(self.hold_expiry, 24 * 3600),
@@ -175,16 +171,37 @@ impl File {
         })
     }
 
-    fn listen(&self) -> Result<SocketAddr, Problem> {
-        let Some(written) = &self.listen else { return Ok((Ipv4Addr::LOCALHOST, 8642).into()) };
+    fn console(&self) -> Result<Option<ConsoleSettings>, Problem> {
+        let written = match self.console.as_ref().map(|console| (console, console.get_ref())) {
+            Some((_, Value::Boolean(false))) => return Ok(None),
+            None | Some((_, Value::Boolean(true))) => None,
+            Some((console, Value::String(address))) => Some(Name::new(console.span(), address.clone())),
+            Some((console, _)) => {
+                return Err(Problem::at(console, "`console` is an address, or false")
+                    .help("write `\"127.0.0.1:8643\"`"));
+            }
+        };
+        let url = self.console_url.as_ref().map(|url| match parsed::<Origin>(url)? {
+            origin if origin.scheme == Scheme::Tcp => {
+                Err(Problem::at(url, "a browser needs `https://` or `http://`"))
+            }
+            origin => Ok(origin),
+        });
+        let listen = self.listener(written.as_ref(), 8643, "operators'")?;
+        Ok(Some(ConsoleSettings { listen, is_default: written.is_none(), url: url.transpose()? }))
+    }
+
+    fn listener(&self, written: Option<&Name>, usual_port: u16, whose: &str) -> Result<SocketAddr, Problem> {
+        let usual = SocketAddr::from((Ipv4Addr::LOCALHOST, usual_port));
+        let Some(written) = written else { return Ok(usual) };
         let address: SocketAddr =
             (written.get_ref().trim().to_lowercase().replace("localhost", "127.0.0.1").parse()).map_err(
-                |_| Problem::at(written, "this is no address with a port").help("write `127.0.0.1:8642`"),
+                |_| Problem::at(written, "this is no address with a port").help(format!("write `{usual}`")),
             )?;
         if !address.ip().is_loopback() && !self.cleartext_tokens {
             return Err(Problem::at(
                 written,
-                "beyond loopback, views' tokens would cross the network in the clear",
+                format!("beyond loopback, {whose} tokens would cross the network in the clear"),
             )
             .help("set `cleartext_tokens = true` if that network is trusted"));
         }

@@ -4,6 +4,7 @@ mod agent;
 mod conditions;
 mod confinement;
 mod connection;
+mod console;
 mod discreet;
 mod file;
 mod home;
@@ -23,6 +24,7 @@ use std::{
 
 pub use confinement::{Confinement, Files};
 pub use connection::{Access, ParentProxy, Timeouts};
+pub use console::{Announcement, ConsoleSettings, Served};
 pub use home::{Home, Stamp};
 pub use pack::Library;
 pub use problem::Report;
@@ -52,6 +54,7 @@ pub struct Config {
 #[derive(Debug)]
 pub struct Settings {
     pub listen: SocketAddr,
+    pub console: Option<ConsoleSettings>,
     pub approval_wait: Duration,
     pub hold_expiry: Duration,
     pub approval_expiry: Duration,
@@ -145,7 +148,7 @@ impl Config {
         }
         policy.digest = Digest::of_parts([Digest::of(source.text.as_bytes()).0, packs.digest().0]);
 
-        let settings = file.settings(&mut remarks).map_err(locate)?;
+        let settings = file.settings().map_err(locate)?;
         Ok(Self {
             settings,
             policy,

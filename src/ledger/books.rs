@@ -11,6 +11,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     checkpoint::Anchor,
+    index::Draft,
     store::{Begun, Level, Result, Store, StoreError},
 };
 
@@ -55,6 +56,7 @@ pub struct Books {
     pub(super) written_now: Option<String>,
     /// Counts the times at which a view may have been closed.
     pub(super) closings: u64,
+    pub(super) draft: Draft,
     cache: HashMap<&'static str, HashMap<String, Cached>>,
     dirty: Vec<(&'static str, String)>,
 }
@@ -69,6 +71,7 @@ impl Books {
             line: Vec::new(),
             written_now: None,
             closings: 0,
+            draft: Draft::default(),
             cache: HashMap::default(),
             dirty: Vec::new(),
         })
@@ -112,6 +115,7 @@ impl Books {
     pub(super) fn rollback(&mut self) {
         self.store.rollback();
         self.anchor.undone();
+        self.draft = Draft::default();
         self.cache.clear();
         self.dirty.clear();
     }

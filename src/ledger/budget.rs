@@ -61,20 +61,31 @@ fn key(view: &View, limit: &Limit) -> String {
     }
 }
 
+impl Counter {
+    fn used_at(&self, time: i64) -> Usage {
+        let mut used = Usage::default();
+        self.steps.iter().filter(|(until, _)| *until > time).for_each(|(_, usage)| used.add(usage));
+        used
+    }
+}
+
 impl Books {
+    /// What counts against a limit now.
+    pub fn used(&mut self, view: &View, limit: &Limit) -> Result<Usage, Fault> {
+        let now = self.now.as_millisecond();
+        Ok(self.get::<Counter>(&key(view, limit))?.map(|counter| counter.used_at(now)).unwrap_or_default())
+    }
+
     /// Charges every limit, or none of them.
     pub fn spend(&mut self, view: &View, limits: &Limits, usage: &Usage) -> Result<Charged, Fault> {
         let now = self.now.as_millisecond();
         for limit in limits {
-            let steps = self.get::<Counter>(&key(view, limit))?.map_or(&[][..], |counter| &counter.steps);
-            let exceeded_at = |time: i64| {
-                let mut used = Usage::default();
-                steps.iter().filter(|(until, _)| *until > time).for_each(|(_, usage)| used.add(usage));
-                exceeded(limit, &used, usage)
-            };
+            let unused = Counter::default();
+            let counter = self.get::<Counter>(&key(view, limit))?.unwrap_or(&unused);
+            let exceeded_at = |time: i64| exceeded(limit, &counter.used_at(time), usage);
             if let Some(what) = exceeded_at(now) {
                 // Waiting is no help to a request that is larger than the whole limit.
-                let ends = steps.iter().map(|(until, _)| *until).filter(|_| limit.per.is_some());
+                let ends = counter.steps.iter().map(|(until, _)| *until).filter(|_| limit.per.is_some());
                 let frees_at = ends.filter(|until| *until > now && exceeded_at(*until).is_none()).min();
                 return Err(refusal(
                     limit,

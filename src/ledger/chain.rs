@@ -26,6 +26,10 @@ pub enum Kind {
     Approval,
     /// A proxy began to use a config.
     Policy,
+    AgentStopped,
+    AgentResumed,
+    OperatorAdded,
+    OperatorRemoved,
     Checkpoint,
 }
 
@@ -125,12 +129,9 @@ impl Books {
         if let Some(state) = state {
             (state.version, state.previous) = (version.unwrap_or_default(), digest);
         }
-        self.store.append(Row {
-            seq,
-            view,
-            version,
-            line: simdutf8::basic::from_utf8(&line).map_err(StoreError::new)?,
-        })?;
+        let text = simdutf8::basic::from_utf8(&line).map_err(StoreError::new)?;
+        self.store.append(Row { seq, view, version, line: text })?;
+        self.index(seq, text)?;
         *self.edit_or_new::<Head>("")? =
             Head { seq, digest, signed: if kind == Kind::Checkpoint { seq } else { head.signed } };
         self.line = line;

@@ -14,14 +14,19 @@ use crate::model::{Code, Digest, Labels, Reach, Refusal, Text};
 const MAX_WAITING: usize = 100;
 
 /// What a person needs in order to judge a request, but for its content.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Summary {
+    #[schema(value_type = String)]
     pub agent: Text,
+    #[schema(value_type = String)]
     pub connection: Text,
+    #[schema(value_type = String)]
     pub operation: Text,
     pub method: String,
     pub url: String,
+    #[schema(value_type = Object)]
     pub params: serde_json::Value,
+    #[schema(value_type = Option<String>)]
     pub reach: Option<Reach>,
     /// Why it is held, then each step that led to its reach.
     pub why: Vec<String>,
@@ -209,7 +214,7 @@ impl Books {
                 Err(Fault::Invalid(format!("{by} has denied {id} already")))
             }
             Some(_) => Err(Fault::Invalid(format!("{id} has been approved already"))),
-            None => Err(Fault::Invalid(format!(
+            None => Err(Fault::Unknown(format!(
                 "no request {id} is waiting: it may have expired, or its view may be closed"
             ))),
         }

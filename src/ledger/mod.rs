@@ -7,12 +7,18 @@ mod books;
 mod budget;
 mod chain;
 mod checkpoint;
+mod history;
 mod holds;
+mod index;
 mod object;
+mod operators;
 mod refs;
 mod resources;
+mod search;
 mod sqlite;
+mod stops;
 mod store;
+mod terms;
 mod tidy;
 mod verify;
 mod views;
@@ -25,10 +31,14 @@ pub use books::Books;
 pub use budget::{Limits, Usage};
 pub use chain::{Entry, Kind};
 pub use checkpoint::PublicKey;
+pub use history::Rise;
 pub use holds::{Approval, Held, Hold, HoldState, Summary};
 pub use object::Object;
+pub use operators::{Badge, Session};
 pub use refs::Refs;
 pub use resources::{Node, Sighting};
+pub use search::{Filter, Found, Records, Search};
+pub use stops::Stop;
 pub use store::{Level, Query, Row, StoreError};
 use tokio::sync::{mpsc, oneshot};
 pub use verify::{Flaw, Verified, Verifier};
@@ -45,7 +55,10 @@ pub enum Fault {
     /// A job that refuses has changed nothing.
     #[error("{}", .0.reason.trim_end_matches('.'))]
     Refused(Refusal),
-    /// The operator named something that doesn't exist, or can't be done any more.
+    /// The operator named something that doesn't exist.
+    #[error("{0}")]
+    Unknown(String),
+    /// What the operator asked for can't be done, or not any more.
     #[error("{0}")]
     Invalid(String),
 }

@@ -1,6 +1,7 @@
 //! The store on embedded SQLite.
 
 use std::{
+    borrow::Cow,
     fs::{self, File, OpenOptions},
     io::{ErrorKind, Write},
     os::unix::fs::OpenOptionsExt,
@@ -10,7 +11,7 @@ use std::{
 
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, params};
 
-use super::store::{Begun, Level, Query, Result, Row, Store, StoreError};
+use super::store::{BULK, Begun, Level, Query, Result, Row, Store, StoreError};
 
 /// Step N takes a ledger from format N to N + 1. A released step never changes.
 const MIGRATIONS: [&str; 1] = ["
@@ -20,6 +21,7 @@ const MIGRATIONS: [&str; 1] = ["
         kind TEXT NOT NULL, key TEXT NOT NULL, value TEXT NOT NULL, expires INTEGER, PRIMARY KEY (kind, key)
     ) STRICT, WITHOUT ROWID;
     CREATE INDEX state_by_expiry ON state (expires) WHERE expires IS NOT NULL;
+    CREATE TABLE bulk (kind TEXT, key TEXT, value TEXT NOT NULL, expires INTEGER, UNIQUE (kind, key)) STRICT;
 "];
 
 /// How long a commit waits for another process's.
@@ -89,6 +91,11 @@ impl Sqlite {
     fn file(&self, folder: &str, name: &str) -> PathBuf {
         self.home.join(folder).join(name)
     }
+}
+
+/// Large values have a table of their own: in `state`, every lookup would have to read past some of them.
+fn for_kind<'s>(kind: &str, sql: &'s str) -> Cow<'s, str> {
+    if kind == BULK { sql.replace(" state ", " bulk ").into() } else { sql.into() }
 }
 
 fn create(path: &Path) -> std::io::Result<File> {
@@ -198,24 +205,25 @@ impl Store for Sqlite {
     }
 
     fn get(&mut self, kind: &str, key: &str) -> Result<Option<String>> {
-        let mut statement =
-            self.connection.prepare_cached("SELECT value FROM state WHERE kind = ? AND key = ?")?;
+        let mut statement = self
+            .connection
+            .prepare_cached(&for_kind(kind, "SELECT value FROM state WHERE kind = ? AND key = ?"))?;
         Ok(statement.query_row([kind, key], |row| row.get(0)).optional()?)
     }
 
     fn put(&mut self, kind: &str, key: &str, value: &str, expires: Option<i64>) -> Result<()> {
         let sql = "INSERT INTO state (kind, key, value, expires) VALUES (?1, ?2, ?3, ?4)
                    ON CONFLICT DO UPDATE SET value = ?3, expires = ?4";
-        Ok(self.execute(sql, params![kind, key, value, expires])?)
+        Ok(self.execute(&for_kind(kind, sql), params![kind, key, value, expires])?)
     }
 
     fn delete(&mut self, kind: &str, key: &str) -> Result<()> {
-        Ok(self.execute("DELETE FROM state WHERE kind = ? AND key = ?", [kind, key])?)
+        Ok(self.execute(&for_kind(kind, "DELETE FROM state WHERE kind = ? AND key = ?"), [kind, key])?)
     }
 
     fn scan(&mut self, kind: &str, prefix: &str) -> Result<Vec<(String, String)>> {
         let sql = "SELECT key, value FROM state WHERE kind = ?1 AND key >= ?2 AND key < ?2 || char(1114111) ORDER BY key";
-        self.pairs(sql, [kind, prefix])
+        self.pairs(&for_kind(kind, sql), [kind, prefix])
     }
 
     fn expired(&mut self, now: i64) -> Result<Vec<(String, String)>> {

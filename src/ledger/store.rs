@@ -44,6 +44,9 @@ pub struct Query {
     pub newest: bool,
 }
 
+/// The kind of state that holds the search index: values of kilobytes, written once, that never expire.
+pub(super) const BULK: &str = "index";
+
 pub(super) enum Begun {
     /// No other process has written since this one last looked.
     Unchanged,

@@ -153,6 +153,7 @@ impl State for Runner {
 impl Books {
     /// Returns the view and its token.
     pub fn open_view(&mut self, new: NewView) -> Result<(Arc<View>, String), Fault> {
+        self.refuse_stopped(&new.agent)?;
         let parent = new
             .parent
             .map(|id| self.view(&id).and_then(|state| self.standing(&Who::View(state.view))))
@@ -236,7 +237,7 @@ impl Books {
         let mut state = self
             .get::<ViewState>(id)?
             .cloned()
-            .ok_or_else(|| Fault::Invalid(format!("there is no view {id}")))?;
+            .ok_or_else(|| Fault::Unknown(format!("there is no view {id}")))?;
         if state.view.parent.is_some() {
             state.marks = self.view(&state.view.root.clone())?.marks;
         }
@@ -271,9 +272,12 @@ impl Books {
 
     pub(super) fn mark(&mut self, view: &View, new: Marks) -> Result<(), Fault> {
         if let Some(ViewState { marks, .. }) = self.edit::<ViewState>(&view.root)? {
-            marks.labels = marks.labels.join(new.labels);
+            let labels = marks.labels.join(new.labels);
             marks.fenced |= new.fenced;
             marks.redacted |= new.redacted;
+            if std::mem::replace(&mut marks.labels, labels) != labels {
+                self.note_rise(view, labels)?;
+            }
         }
         Ok(())
     }

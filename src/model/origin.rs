@@ -2,7 +2,7 @@
 
 use std::{
     fmt,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     str::FromStr,
     sync::Arc,
 };
@@ -110,6 +110,12 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// Where a client on this machine finds one of our own listeners.
+    pub fn of_listener(address: SocketAddr) -> Self {
+        let ip = if address.ip().is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { address.ip() };
+        Self { scheme: Scheme::Http, host: Host::Ip(ip), port: address.port() }
+    }
+
     /// Reads `host` or `host:port`.
     pub fn from_authority(scheme: Scheme, authority: &str) -> Result<Self, String> {
         let (host, port) = Self::split(scheme, authority)?;

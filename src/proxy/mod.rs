@@ -146,7 +146,7 @@ impl Proxy {
         let stamp = config.stamp.clone();
         home.create()?;
         let authority = Authority::open(&home.certs())?;
-        let dialer = Arc::new(Dialer::new(Trust::new(Some(&authority))));
+        let dialer = Arc::new(Dialer::new(Trust::new(Some(&authority))).avoiding_consoles(&home));
         let (keyring, sources) = (Arc::default(), Sources::default());
         let live = Live::new(config, &dialer, &keyring, &sources)?;
         let ledger = Ledger::open(&home.dir)?;

@@ -21,6 +21,7 @@ use super::{
     address::{Guard, Routable},
 };
 use crate::{
+    config::Home,
     model::{Host, Origin},
     tls::Trust,
 };
@@ -40,11 +41,30 @@ const KEEP_ALIVE: TcpKeepalive = TcpKeepalive::new()
 pub struct Dialer {
     pub(super) trust: Trust,
     listeners: RwLock<Vec<SocketAddr>>,
+    home: Option<Home>,
 }
 
 impl Dialer {
     pub fn new(trust: Trust) -> Self {
-        Self { trust, listeners: RwLock::default() }
+        Self { trust, listeners: RwLock::default(), home: None }
+    }
+
+    /// Keeps it from this home's consoles, whichever process serves them and whenever that starts.
+    #[must_use]
+    pub fn avoiding_consoles(self, home: &Home) -> Self {
+        Self { home: Some(home.clone()), ..self }
+    }
+
+    /// Our own listeners, and the origin's addresses if it is the reverse proxy before a console.
+    fn own(&self, origin: &Origin, resolved: &[SocketAddr]) -> Vec<SocketAddr> {
+        let mut own = self.listeners.read().clone();
+        for console in self.home.iter().flat_map(Home::consoles) {
+            own.push(console.address);
+            if (&console.url.host, console.url.port) == (&origin.host, origin.port) {
+                own.extend(resolved);
+            }
+        }
+        own
     }
 
     /// Names one of the proxy's own listeners, which no connection's `addresses` can then admit.
@@ -59,7 +79,8 @@ impl Dialer {
         let resolved =
             timeout(DNS_BEHIND_PARENT, resolve(origin)).await.ok().and_then(Result::ok).unwrap_or_default();
         let forbidden = {
-            let guard = Guard { allowed: &rules.addresses, listeners: &self.listeners.read(), is_local };
+            let guard =
+                Guard { allowed: &rules.addresses, listeners: &self.own(origin, &resolved), is_local };
             // A loopback name stands for both families, and one of them in `addresses` admits it.
             let has_loopback =
                 resolved.iter().any(|&address| address.ip().is_loopback() && guard.check(address).is_some());
@@ -81,7 +102,7 @@ impl Dialer {
         let first =
             resolved.first().ok_or_else(|| Failure::Dns(io::Error::other("the name has no address")))?;
         let routable: Vec<_> = {
-            let guard = Guard { allowed, listeners: &self.listeners.read(), is_local };
+            let guard = Guard { allowed, listeners: &self.own(origin, &resolved), is_local };
             resolved.iter().filter_map(|&address| guard.check(address)).collect()
         };
         if routable.is_empty() {

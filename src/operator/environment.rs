@@ -39,15 +39,17 @@ const BUNDLE: [&str; 15] = [
 
 const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 
-pub(super) const USER: &str = "viewgate";
+const USER: &str = "viewgate";
 
-pub(super) struct Way<'a> {
+pub struct Way<'a> {
     pub proxy: &'a Origin,
     pub token: &'a str,
     pub bundle: &'a Path,
     pub java_store: &'a Path,
     /// A client that dials a connection's origin meets the proxy all the same.
     pub intercepts: bool,
+    /// Whether the agent may have this process's Java options, which can hold passwords.
+    pub inherits: bool,
 }
 
 impl Way<'_> {
@@ -56,7 +58,7 @@ impl Way<'_> {
     }
 }
 
-pub(super) fn variables(config: &Config, agent: &Text, way: &Way<'_>) -> BTreeMap<String, String> {
+pub fn variables(config: &Config, agent: &Text, way: &Way<'_>) -> BTreeMap<String, String> {
     let own = config.confinement.get(agent).into_iter().flat_map(|own| own.variables.clone());
     let mut variables: BTreeMap<_, _> = own.collect();
     // Where it can, all of loopback stays direct, for the agent's own servers.
@@ -88,7 +90,7 @@ pub(super) fn variables(config: &Config, agent: &Text, way: &Way<'_>) -> BTreeMa
 }
 
 /// Writes the placeholders that SDKs read from files into `dir`, and returns the variables that name them.
-pub(super) fn write_placeholders(
+pub fn write_placeholders(
     config: &Config,
     agent: &Text,
     dir: &Path,
@@ -172,7 +174,7 @@ fn direct_hosts(config: &Config) -> Vec<&'static str> {
 
 fn java_options(way: &Way<'_>, direct: &[&str]) -> String {
     let (host, port, token) = (&way.proxy.host, way.proxy.port, way.token);
-    let inherited = std::env::var("JAVA_TOOL_OPTIONS").unwrap_or_default();
+    let inherited = std::env::var("JAVA_TOOL_OPTIONS").ok().filter(|_| way.inherits).unwrap_or_default();
     let ours =
         |option: &&str| ["-Dhttp.proxy", "-Dhttps.proxy"].iter().any(|start| option.starts_with(start));
     let mut options: Vec<String> = inherited
@@ -192,7 +194,7 @@ fn java_options(way: &Way<'_>, direct: &[&str]) -> String {
 }
 
 /// One `export` for each variable, quoted for a POSIX shell.
-pub(super) fn exports(variables: &BTreeMap<String, String>) -> String {
+pub fn exports(variables: &BTreeMap<String, String>) -> String {
     let is_name = |name: &str| {
         !name.starts_with(|c: char| c.is_ascii_digit())
             && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')

@@ -1,0 +1,157 @@
+//! What went into a view and what came out of it, summed up for the picture.
+
+use axum::Json;
+use foldhash::{HashMap, HashSet};
+use http::Uri;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{
+    State,
+    answer::{Alone, Answer, Named, Problem, query},
+};
+use crate::{
+    ledger::{Filter, Level, Row, Search},
+    model::{Authors, Code, Outcome, Visibility},
+};
+
+const MAX_RECEIPTS: usize = 2000;
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Extent {
+    /// Only the records before the one with this `seq`.
+    before: Option<u64>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Flow {
+    /// The busiest first.
+    strands: Vec<Counted>,
+    /// How many receipts this sums up: the newest, and at most 2,000.
+    receipts: usize,
+    /// Whether there may be earlier ones.
+    partial: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Counted {
+    #[serde(flatten)]
+    strand: Strand,
+    requests: u64,
+    /// That the agent was handed.
+    bytes: u64,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, ToSchema)]
+struct Strand {
+    way: Way,
+    /// For a destination with no connection, its host.
+    connection: String,
+    /// A read's scope, or else the operation.
+    what: Option<String>,
+    reach: Option<String>,
+    /// Of a read: anyone could have written it.
+    untrusted: bool,
+    private: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum Way {
+    Read,
+    Written,
+    /// To a model provider.
+    Disclosed,
+    Held,
+    Refused,
+}
+
+#[derive(Deserialize)]
+struct Receipt {
+    code: Option<Code>,
+    outcome: Outcome,
+    kind: Option<String>,
+    url: String,
+    connection: Option<String>,
+    operation: Option<String>,
+    reach: Option<String>,
+    approval: Option<String>,
+    disclosure: Option<serde::de::IgnoredAny>,
+    #[serde(default)]
+    authority: Details,
+    #[serde(default)]
+    observation: Details,
+    authors: Option<Authors>,
+    visibility: Option<Visibility>,
+}
+
+#[derive(Default, Deserialize)]
+struct Details {
+    scope: Option<String>,
+    bytes: Option<u64>,
+}
+
+impl Receipt {
+    fn strand(self, waiting: &[String]) -> Strand {
+        let way = match (self.code, self.kind.as_deref()) {
+            // A write whose response was withheld has still left.
+            (code, Some("write")) if code.is_none() || self.outcome != Outcome::NoImpact => Way::Written,
+            (Some(_), _) if self.approval.is_some_and(|id| waiting.contains(&id)) => Way::Held,
+            (Some(_), _) => Way::Refused,
+            (None, _) if self.disclosure.is_some() => Way::Disclosed,
+            (None, _) => Way::Read,
+        };
+        let is_read = way == Way::Read;
+        Strand {
+            way,
+            connection: self
+                .connection
+                .unwrap_or_else(|| self.url.split('/').nth(2).unwrap_or(&self.url).to_owned()),
+            what: if is_read { self.authority.scope } else { self.operation },
+            reach: self.reach,
+            untrusted: is_read && self.authors == Some(Authors::Anyone),
+            private: is_read && self.visibility == Some(Visibility::Private),
+        }
+    }
+}
+
+/// `rows` are newest first.
+fn strands(rows: &[Row], waiting: &[String]) -> Vec<Counted> {
+    let (mut sums, mut later) = (HashMap::<Strand, (u64, u64)>::default(), HashSet::default());
+    for receipt in rows.iter().filter_map(|row| serde_json::from_str::<Receipt>(&row.line).ok()) {
+        // A held request counts as what became of it.
+        if receipt.approval.clone().is_none_or(|id| later.insert(id))
+            || receipt.code != Some(Code::ApprovalPending)
+        {
+            let bytes = receipt.observation.bytes.unwrap_or_default();
+            let sum = sums.entry(receipt.strand(waiting)).or_default();
+            *sum = (sum.0 + 1, sum.1.saturating_add(bytes));
+        }
+    }
+    let mut all: Vec<_> =
+        sums.into_iter().map(|(strand, (requests, bytes))| Counted { strand, requests, bytes }).collect();
+    all.sort_by(|a, b| (b.requests, &a.strand).cmp(&(a.requests, &b.strand)));
+    all
+}
+
+/// Sum up a view's sources, and where things went
+#[utoipa::path(get, path = "/api/views/{id}/flow", tag = "views", operation_id = "show_flow",
+    params(("id" = String, Path), Extent),
+    responses((status = OK, description = "Of its newest receipts", body = Flow), Problem))]
+pub(super) async fn flow(shared: State, Named(id): Named, uri: Uri) -> Answer<Flow> {
+    let (Extent { before }, Alone {}) = query(&uri)?;
+    let read = shared.ledger.run(Level::Read, move |books| {
+        books.view(&id)?;
+        let waiting: Vec<String> =
+            books.waiting(&format!("{id}/"))?.into_iter().map(|hold| hold.id.into()).collect();
+        let search = Search::newest(Filter { view: Some(id), ..Filter::default() }, MAX_RECEIPTS);
+        Ok((books.search(&Search { within: 0..before.unwrap_or(u64::MAX), ..search })?, waiting))
+    });
+    let (found, waiting) = read.await?;
+    Ok(Json(Flow {
+        strands: strands(&found.rows, &waiting),
+        receipts: found.rows.len(),
+        partial: found.rest.is_some(),
+    }))
+}

@@ -1,0 +1,133 @@
+//! Finding one's way among many views, and in a long one.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Books, Fault, Filter, Kind, Query, Records, Row, Search, View, ViewState, books::State, views::Deadline,
+};
+use crate::model::{Labels, Text};
+
+/// How many open views one page looks at before it hands back a cursor.
+const MAX_LOOKED_AT: usize = 5000;
+
+/// The record at which a family's labels rose, and what they became.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Rise {
+    pub seq: u64,
+    pub labels: Labels,
+}
+
+/// Filed under the family's root.
+#[derive(Default, Serialize, Deserialize)]
+struct Rises(Vec<Rise>);
+
+impl State for Rises {
+    const KIND: &'static str = "rises";
+}
+
+impl Books {
+    /// The record that raises them is the next to be appended.
+    pub(super) fn note_rise(&mut self, view: &View, labels: Labels) -> Result<(), Fault> {
+        let seq = self.last_seq()? + 1;
+        self.edit_or_new::<Rises>(&view.root)?.0.push(Rise { seq, labels });
+        Ok(())
+    }
+
+    /// Oldest first, each with its record, which may be of a parent or a child.
+    pub fn rises(&mut self, view: &View) -> Result<Vec<(Rise, Option<Row>)>, Fault> {
+        let rises = self.get::<Rises>(&view.root)?.map(|rises| rises.0.clone()).unwrap_or_default();
+        rises.into_iter().map(|rise| Ok((rise, self.run_of(rise.seq..rise.seq + 1)?.pop()))).collect()
+    }
+
+    /// The record of one version of a view, or for version 0 that of its opening.
+    pub fn version(&mut self, view: &str, version: u64) -> Result<Option<Row>, Fault> {
+        let mut left = self.span(Some(view))?;
+        if version == 0 {
+            return Ok(self.run_of(left.start..left.start + 1)?.pop().filter(|_| !left.is_empty()));
+        }
+        while !left.is_empty() {
+            let middle = left.start.midpoint(left.end);
+            let (view, records) = (Some(view.to_owned()), Records::Only(Kind::Observation));
+            let next =
+                self.rows(&Query { view: view.clone(), after: middle - 1, limit: 8, newest: false })?;
+            let next = match next.into_iter().find(|row| row.version.is_some()) {
+                Some(row) => Some(row),
+                None => {
+                    let filter = Filter { view, records, ..Filter::default() };
+                    self.first(Search { filter, within: middle..left.end, limit: 1, newest_first: false })?
+                }
+            };
+            match next {
+                Some(row) if row.version == Some(version) => return Ok(Some(row)),
+                Some(row) if row.version < Some(version) => left.start = row.seq + 1,
+                _ => left.end = middle,
+            }
+        }
+        Ok(None)
+    }
+
+    fn first(&mut self, mut search: Search) -> Result<Option<Row>, Fault> {
+        loop {
+            let mut found = self.search(&search)?;
+            match found.rest {
+                Some(rest) if found.rows.is_empty() => search.within = rest,
+                _ => return Ok(found.rows.pop()),
+            }
+        }
+    }
+
+    /// A page of the views that were opened before `before`, newest first, and the view that the next page is before.
+    pub fn recent_views(
+        &mut self,
+        agent: Option<&str>,
+        before: Option<&str>,
+        limit: usize,
+    ) -> Result<(Vec<ViewState>, Option<Text>), Fault> {
+        let (agent, records) = (agent.map(str::to_owned), Records::Only(Kind::ViewOpened));
+        let mut search = Search::newest(Filter { agent, records, ..Filter::default() }, 1);
+        if let Some(before) = before {
+            search.within.end = self.span(Some(before))?.start;
+        }
+        let mut views = Vec::new();
+        while views.len() <= limit {
+            search.limit = limit + 1 - views.len();
+            let found = self.search(&search)?;
+            for id in found.rows.iter().filter_map(|row| row.view.as_deref()) {
+                views.push(self.view(id)?);
+            }
+            let Some(rest) = found.rest else { break };
+            search.within = rest;
+        }
+        let has_more = views.len() > limit;
+        views.truncate(limit);
+        let next = views.last().filter(|_| has_more).map(|state| state.view.id.clone());
+        Ok((views, next))
+    }
+
+    /// As [`Self::recent_views`], of those that are open. A page may be short and still have a next.
+    pub fn open_views(
+        &mut self,
+        agent: Option<&str>,
+        before: Option<&str>,
+        limit: usize,
+    ) -> Result<(Vec<ViewState>, Option<Text>), Fault> {
+        let mut ids = self.open_ids()?;
+        ids.retain(|id| before.is_none_or(|before| id.as_str() < before));
+        let mut views = Vec::new();
+        for (looked_at, id) in (1..).zip(ids.iter().rev()) {
+            let state = self.view(id)?;
+            if state.condition(self.now) == "open" && agent.is_none_or(|agent| state.view.agent() == agent) {
+                views.push(state);
+            }
+            if (views.len() == limit || looked_at == MAX_LOOKED_AT) && looked_at < ids.len() {
+                return Ok((views, Some(id.into())));
+            }
+        }
+        Ok((views, None))
+    }
+
+    /// Oldest first. Only a view that has not been closed has a deadline.
+    pub(super) fn open_ids(&mut self) -> Result<Vec<String>, Fault> {
+        Ok(self.scan::<Deadline>("")?.into_iter().map(|(id, _)| id).collect())
+    }
+}
