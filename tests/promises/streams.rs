@@ -133,6 +133,14 @@ async fn closing_a_view_cuts_its_streams() {
 }
 
 #[tokio::test]
+async fn stopping_an_agent_cuts_its_streams() {
+    let (rig, agent, feed, body) = flowing(Http2, EVERYTHING).await;
+    rig.json(&["agent", "stop", agent.opened["agent"].as_str().unwrap()]).await;
+    assert_cut(&rig, &agent, body).await;
+    feed.abandoned().await;
+}
+
+#[tokio::test]
 async fn revoking_its_grant_cuts_a_stream_and_another_change_does_not() {
     let (rig, agent, feed, body) = flowing(Http2, EVERYTHING).await;
     reconfigure(&rig, &config("read = [\"tickets\"]")).await;

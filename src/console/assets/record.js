@@ -1,0 +1,183 @@
+// One record: a line that says what happened, and under it all that is known of it.
+
+import { get, path, session } from "./api.js";
+import { facts, h, later, sentence, sourceLine } from "./dom.js";
+import { chip, counted, joined, labels, links, parameters, reach, shortId, size, time } from "./words.js";
+
+const EARLIER_SHOWN = 5;
+
+const CHECKS = {
+  precondition: "The API checked that it was still current",
+  reread: "The proxy read it again just before sending",
+  absent: "It did not exist yet",
+  blind: "The grant lets it write without reading",
+};
+
+const versionOf = (reference) => Number(reference?.split("@")[1] ?? 0);
+const placeOf = (url) => url.replace(/^\w+:\/\/[^/]+(?=\/.)/, "");
+const versionLink = (record, version) => h("a.version", { href: links.view(record.state_view_id, version) }, `@${version}`);
+const isAct = (record) => record.kind === "write" || record.disclosure || record.code;
+
+// Its tone, and its word.
+function verb(record) {
+  if (record.decision === "held") return ["held", "Held"];
+  if (record.code) return ["refused", record.outcome === "no_impact" ? "Refused" : "Withheld"];
+  if (record.disclosure) return ["disclosed", "Model"];
+  return record.kind === "write" ? ["written", "Write"] : ["read", "Read"];
+}
+
+function extent({ fields, dropped, omitted, redacted, bytes }) {
+  return [
+    fields ? `${counted(fields.length, "field")} shown${dropped ? `, ${dropped} withheld` : ""}` : "untrimmed",
+    omitted && `${counted(omitted, "record")} left out`,
+    redacted && "a secret redacted",
+    bytes !== null && size(bytes),
+  ];
+}
+
+function gist(record) {
+  const { binding, observation, outcome, status } = record;
+  if (record.code) return [h("code.code", record.code), sentence(record.reason ?? "")];
+  return [
+    outcome !== "succeeded" && h("strong", outcome, status && ` (${status})`),
+    ...(record.kind === "write" || !observation ? [] : extent(observation)),
+    record.disclosure && `disclosed to ${record.disclosure.to}`,
+    binding?.observed_in && ["bound to ", h("span.version", `@${binding.observed_in}`)],
+    isAct(record) && !binding?.observed_in && ["sent from ", h("span.version", `@${versionOf(record.state_view_ref)}`)],
+    record.approved_by ? ["approved by ", h("strong", record.approved_by)] : record.authority?.granted_by,
+  ];
+}
+
+// An observation on one line, as a link to its place in its view.
+export function source(record) {
+  const href = links.view(record.state_view_id, record.view_version ?? 0);
+  const what = record.url ? [h("strong", record.operation), h("code.place", placeOf(record.url))] : h("span", "Its opening");
+  return h("li", h("a.source", { href }, h("span.version", `@${record.view_version ?? 0}`), what, h("span.chips", labels(record))));
+}
+
+async function shownBefore(record) {
+  const [view, version] = [record.state_view_id, versionOf(record.state_view_ref)];
+  if (version === 0) return h("p.muted", "Nothing: the view had no version yet.");
+  const newest = await get(path`views/${view}/versions/${version}`);
+  const [{ items }, { rises }] = await Promise.all([
+    get(path`views/${view}/records`, { cursor: newest.seq + 1, decision: "allowed", limit: 2 * EARLIER_SHOWN }),
+    get(path`views/${view}`),
+  ]);
+  const recent = items.filter((one) => one.view_version).slice(0, EARLIER_SHOWN);
+  const raising = rises.filter((rise) => rise.record && rise.seq < record.seq).map((rise) => rise.record);
+  const older = raising.filter((one) => recent.every(({ seq }) => seq !== one.seq)).reverse();
+  return [
+    h("ul.sources", recent.map(source)),
+    older.length > 0 && [h("p.muted", "Its labels came from:"), h("ul.sources", older.map(source))],
+    h("a", { href: links.view(view, version) }, `See the view as it stood at version ${version} →`),
+  ];
+}
+
+async function lacked(record) {
+  try {
+    const toml = (await get(path`receipts/${record.receipt}/grant`)).toml.trim();
+    const copy = async ({ target }) => {
+      await navigator.clipboard.writeText(`\n${toml}\n`);
+      target.textContent = "Copied";
+    };
+    return [
+      h("div.snippet", lines(toml), navigator.clipboard && h("button", { onclick: copy }, "Copy")),
+      h("p.muted", "Read it, then add it to the config yourself. Nothing here changes a grant."),
+    ];
+  } catch (error) {
+    if (error.status !== 409) throw error;
+    return h("p", sentence(error.message.split("\n")[0]));
+  }
+}
+
+const lines = (text) => h("pre", { tabindex: 0 }, text.split("\n").map((line) => h("span.line", sourceLine(line))));
+const section = (title, ...content) => h("section", h("h3", title), content);
+const code = (text) => text && h("code", text);
+
+function authority(record) {
+  const { granted_by: grant, scope, policy } = record.authority ?? {};
+  const config = policy === session.status.policy ? "the current one" : "an earlier one";
+  return facts([
+    ["Grant", grant ? [code(grant), scope && h("span.muted", ` for ${scope}`)] : h("span.muted", "none")],
+    ["Approved by", record.approved_by && h("strong", record.approved_by)],
+    ["Hold", record.approval && h("a", { href: links.approval(record.approval) }, code(record.approval))],
+    ["Config", policy && [h("code", { title: policy }, policy.slice(0, 19)), h("span.muted", ` ${config}`)]],
+    ["Reach", record.reach && [reach(record.reach), h("ul.why", (record.why ?? []).map((why) => h("li", why)))]],
+    ["Flow", record.flow && "The view held both strangers' text and private data"],
+  ]);
+}
+
+function particulars(record) {
+  const { binding, observation: seen } = record;
+  const version = (value) => {
+    const href = links.search({ resource: binding ? "" : record.url.split("?")[0], source_version: value });
+    return value && [code(value), " ", h("a.aside", { href }, "Which views saw this version?")];
+  };
+  const { system, operation, ...named } = record.source ?? {};
+  return facts([
+    ["Request", code(`${record.method} ${record.url}`)],
+    ["Asked for", code(record.asked)],
+    ["Parameters", parameters(named)],
+    ["With it went", record.parts?.map(({ system, operation, ...named }) => h("div", h("strong", operation), " ", parameters(named)))],
+    ["And", record.more_parts && counted(record.more_parts, "more operation")],
+    ["Outcome", joined([record.outcome?.replace("_", " "), record.status && `status ${record.status}`, record.effects])],
+    ["Reason", record.reason && sentence(record.reason)],
+    ["Detail", record.detail],
+    ["Repeats", record.duplicate_of && h("a", { href: links.receipt(record.duplicate_of) }, code(record.duplicate_of))],
+    binding && ["Bound to", joined([binding.observed_in && versionLink(record, binding.observed_in), code(placeOf(binding.resource))], " ")],
+    binding && ["As it was at", version(binding.source_version)],
+    binding && ["Checked", CHECKS[binding.check]],
+    seen && !isAct(record) && ["Source version", version(seen.source_version)],
+    seen && ["Fields shown", seen.fields?.map((field) => h("code.field", field))],
+    seen && ["Response", joined(extent(seen))],
+    seen && ["Its digest", code(seen.digest)],
+    ["Receipt", [h("a", { href: links.receipt(record.receipt) }, code(record.receipt)), " ", h("span.muted", time(record.at, true))]],
+  ]);
+}
+
+function whole(record) {
+  return h(
+    "div.whole",
+    record.code && section("What would allow it", later(lacked(record))),
+    isAct(record) &&
+      h("div.pair", section("What it had been shown", later(shownBefore(record))), section(record.code ? "Who decided" : "Who allowed it", authority(record))),
+    section("What happened", particulars(record)),
+    !isAct(record) && section("Who allowed it", authority(record)),
+    h("details.raw", h("summary", `Record ${record.seq}, as JSON`), lines(JSON.stringify(record, null, 2))),
+  );
+}
+
+// What a record that is no receipt says.
+function happening(record) {
+  const by = record.by && [" by ", h("strong", record.by)];
+  if (record.record === "view_closed") return ["Closed", by];
+  if (record.record === "view_opened") {
+    return ["Opened", by, record.run && [record.run.confined ? ", confined to " : ", unconfined, in ", code(record.run.folder)]];
+  }
+  const lasting = record.covers === "target" && [", for this target until ", time(record.until)];
+  return ["The hold on ", code(record.operation), ` was ${record.decision}`, by, lasting, record.reason && `: ${record.reason}`];
+}
+
+// `rise` says how the record raised its view's labels. With `withView`, it says whose it is.
+export function entry(record, { rise, withView, isOpen } = {}) {
+  const risen = rise && h("p.rise", rise);
+  if (!record.receipt) {
+    const tone = { approved: "good", denied: "refused" }[record.decision] ?? "plain";
+    return h(`li.entry.${tone}`, h("span.node"), h("div.happening", h("span", happening(record)), time(record.at)), risen);
+  }
+  const [tone, word] = verb(record);
+  const whose = withView && [h("strong", record.agent), " ", h("code", shortId(record.state_view_id))];
+  const summary = h(
+    "summary",
+    { "data-key": record.receipt, "data-row": true },
+    h("span.title", chip(tone, word), h("strong", record.operation ?? record.method), h("code.place", record.asked ?? placeOf(record.url))),
+    h("span.chips", reach(record.reach), labels(record)),
+    time(record.at),
+    h("span.gist", joined([whose, ...gist(record)])),
+  );
+  const ontoggle = () => details.children.length === 1 && details.append(whole(record));
+  const details = h("details", { ontoggle, open: isOpen }, summary);
+  const href = links.view(record.state_view_id, record.view_version);
+  const node = record.view_version ? h("a.node", { href, tabindex: -1, title: "The view as it stood here" }, `@${record.view_version}`) : h("span.node");
+  return h(`li.entry.${tone}`, node, details, risen);
+}

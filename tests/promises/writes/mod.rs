@@ -3,6 +3,7 @@
 mod approver;
 mod binding;
 mod budgets;
+mod console;
 mod duplicates;
 mod flow;
 mod holds;

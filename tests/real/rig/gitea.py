@@ -96,8 +96,8 @@ class Gitea:
         assert response.is_success, f"{method} {path}: {response.status_code} {response.text}"
         return response.json() if response.content else None
 
-    def new_repo(self, *, private: bool, files: dict[str, str] | None = None) -> "Repo":
-        name = f"r{secrets.token_hex(4)}"
+    def new_repo(self, *, private: bool, files: dict[str, str] | None = None, name: str = "") -> "Repo":
+        name = name or f"r{secrets.token_hex(4)}"
         self.api("POST", f"/orgs/{OWNER}/repos", {"name": name, "private": private, "default_branch": "main"})
         repo = Repo(self, name)
         changes = [
