@@ -3,7 +3,6 @@
 use axum::Json;
 use http::{StatusCode, Uri};
 use serde::Serialize;
-use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use super::{
@@ -14,7 +13,7 @@ use crate::{
     ledger::{Filter, Level, Records, Search},
     operator::{
         Criteria, Record,
-        draft::{self, Drafter, line_of},
+        draft::{self, Drafter},
     },
 };
 
@@ -61,22 +60,20 @@ pub(super) async fn timeline(shared: State, Named(id): Named, uri: Uri) -> Answe
     page(&shared, filter, paging).await
 }
 
-/// `status` is for what the drafter has to say.
-fn problem(status: StatusCode) -> impl Fn(draft::Error) -> Problem {
-    move |error| match error {
-        draft::Error::Ledger(fault) => fault.into(),
-        said => Problem::new(status, said),
+impl From<draft::Error> for Problem {
+    fn from(error: draft::Error) -> Self {
+        match error {
+            draft::Error::Ledger(fault) => fault.into(),
+            said => Self::new(StatusCode::CONFLICT, said),
+        }
     }
 }
 
 /// Show a receipt
 #[utoipa::path(get, path = "/api/receipts/{id}", tag = "receipts", operation_id = "show_receipt", params(("id" = String, Path)),
     responses((status = OK, description = "Its newest record", body = Record), Problem))]
-pub(super) async fn show(shared: State, Named(id): Named) -> Answer<Box<RawValue>> {
-    let line = line_of(&shared.ledger, &id).await.map_err(problem(StatusCode::NOT_FOUND))?;
-    RawValue::from_string(line)
-        .map(Json)
-        .map_err(|error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, error))
+pub(super) async fn show(shared: State, Named(id): Named) -> Answer<Record> {
+    Ok(Json(Record(shared.ledger.run(Level::Read, move |books| books.receipt(&id)).await?)))
 }
 
 /// Draft the narrowest grant that a refused or held request lacked
@@ -85,13 +82,11 @@ pub(super) async fn show(shared: State, Named(id): Named) -> Answer<Box<RawValue
 #[utoipa::path(get, path = "/api/receipts/{id}/grant", tag = "receipts", operation_id = "draft_grant", params(("id" = String, Path)),
     responses((status = OK, description = "As `viewgate allow` prints it", body = Grant), Problem))]
 pub(super) async fn grant(shared: State, Named(id): Named) -> Answer<Grant> {
-    let line = line_of(&shared.ledger, &id).await.map_err(problem(StatusCode::NOT_FOUND))?;
+    let row = shared.ledger.run(Level::Read, move |books| books.receipt(&id)).await?;
     let mut kept = shared.drafter.lock().await;
     let current = kept.take().filter(|drafter| drafter.is_current(&shared.home));
-    let drafter =
-        current.map_or_else(|| Drafter::new(&shared.home), Ok).map_err(problem(StatusCode::CONFLICT))?;
-    let draft =
-        kept.insert(drafter).draft(&shared.ledger, &line).await.map_err(problem(StatusCode::CONFLICT))?;
+    let drafter = kept.insert(current.map_or_else(|| Drafter::new(&shared.home), Ok)?);
+    let draft = drafter.draft(&shared.ledger, &row.line).await?;
     let strings = |texts: Vec<_>| texts.into_iter().map(String::from).collect();
     Ok(Json(Grant {
         toml: draft.toml,

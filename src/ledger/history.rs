@@ -66,16 +66,6 @@ impl Books {
         Ok(None)
     }
 
-    fn first(&mut self, mut search: Search) -> Result<Option<Row>, Fault> {
-        loop {
-            let mut found = self.search(&search)?;
-            match found.rest {
-                Some(rest) if found.rows.is_empty() => search.within = rest,
-                _ => return Ok(found.rows.pop()),
-            }
-        }
-    }
-
     /// A page of the views that were opened before `before`, newest first, and the view that the next page is before.
     pub fn recent_views(
         &mut self,

@@ -33,6 +33,7 @@ pub enum Records {
 pub struct Filter {
     pub records: Records,
     pub view: Option<String>,
+    pub receipt: Option<String>,
     pub agent: Option<String>,
     /// A URL, or words between slashes and spaces. Each must be such a word of the URL or of a parameter.
     pub resource: Option<String>,
@@ -99,6 +100,7 @@ impl Sieve {
         let authors =
             filter.authors.and_then(|authors| Some(serde_json::json!(authors).as_str()?.to_owned()));
         let fields = [
+            (Field::Receipt, &filter.receipt),
             (Field::View, &filter.view),
             (Field::Code, &filter.code.map(|code| code.to_string())),
             (Field::Agent, &filter.agent),
@@ -224,6 +226,24 @@ impl Books {
             rest: Some(walk.left).filter(|left| !left.is_empty()),
             head: head.max(stored.end.saturating_sub(1)),
         })
+    }
+
+    /// The first that it finds, however far it has to look.
+    pub(super) fn first(&mut self, mut search: Search) -> Result<Option<Row>, Fault> {
+        loop {
+            let mut found = self.search(&search)?;
+            match found.rest {
+                Some(rest) if found.rows.is_empty() => search.within = rest,
+                _ => return Ok(found.rows.pop()),
+            }
+        }
+    }
+
+    /// The newest record of a receipt.
+    pub fn receipt(&mut self, id: &str) -> Result<Row, Fault> {
+        let filter = Filter { receipt: Some(id.to_owned()), records: Records::All, ..Filter::default() };
+        self.first(Search::newest(filter, 1))?
+            .ok_or_else(|| Fault::Unknown(format!("the ledger has no receipt {id}")))
     }
 
     /// From the first to the last record that the store has, of one view or of all.

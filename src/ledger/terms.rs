@@ -26,6 +26,7 @@ pub(super) enum Field {
     Authors = 7,
     SourceVersion = 8,
     Word = 9,
+    Receipt = 10,
 }
 
 impl Field {
@@ -39,6 +40,7 @@ struct Keys {
     record: Finder<'static>,
     at: Finder<'static>,
     view: Finder<'static>,
+    receipt: Finder<'static>,
     agent: Finder<'static>,
     decision: Finder<'static>,
     code: Finder<'static>,
@@ -53,6 +55,7 @@ static KEYS: LazyLock<Keys> = LazyLock::new(|| Keys {
     record: Finder::new(r#""record":"#),
     at: Finder::new(r#""at":"#),
     view: Finder::new(r#""state_view_id":"#),
+    receipt: Finder::new(r#""receipt":"#),
     agent: Finder::new(r#""agent":"#),
     decision: Finder::new(r#""decision":"#),
     code: Finder::new(r#""code":"#),
@@ -109,10 +112,12 @@ pub(super) fn of_record<'l>(line: &'l str, each: &mut impl FnMut(Term)) -> Cow<'
     each(Field::Record.is(&*record));
     let mut take = |field: Field, key| rest.text(key).into_iter().for_each(|text| each(field.is(&*text)));
     take(Field::View, &keys.view);
-    take(Field::Agent, &keys.agent);
     if !matches!(&*record, "observation" | "intent" | "receipt") {
+        take(Field::Agent, &keys.agent);
         return at;
     }
+    take(Field::Receipt, &keys.receipt);
+    take(Field::Agent, &keys.agent);
     take(Field::Decision, &keys.decision);
     take(Field::Code, &keys.code);
     take(Field::Kind, &keys.kind);
@@ -173,13 +178,13 @@ mod tests {
             name in "code|authors|url|source|source_version|observation|k(?s:.{0,5})",
         ) {
             let line = json!({
-                "seq": 1, "record": "observation", "at": "T", "state_view_id": "v", "agent": text,
+                "seq": 1, "record": "observation", "at": "T", "state_view_id": "v", "receipt": "r", "agent": text,
                 "decision": "allowed", "code": null, "kind": "read", "url": "https://h/a%2Fb?c", "reason": text,
                 "source": {&name: text}, "asked": "tool", "parts": [{&name: ["p", null]}], "more_parts": 1,
                 "observation": {"source_version": "W/\"7\"", "fields": ["f"]}, "authors": "members",
             });
             let mut expected = BTreeSet::from([
-                Field::Record.is("observation"), Field::View.is("v"), Field::Agent.is(&text),
+                Field::Record.is("observation"), Field::View.is("v"), Field::Receipt.is("r"), Field::Agent.is(&text),
                 Field::Decision.is("allowed"), Field::Kind.is("read"), source_version("7"), Field::Authors.is("members"),
             ]);
             words(format!("H a b tool p {text}").as_bytes(), &mut |term| _ = expected.insert(term));

@@ -78,6 +78,7 @@ impl Criteria {
         }
         Ok(Filter {
             records,
+            receipt: None,
             view: given(&self.view),
             agent: given(&self.agent),
             resource: given(&self.resource),

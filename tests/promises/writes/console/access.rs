@@ -4,7 +4,8 @@ use super::*;
 
 /// A command that goes on running, and the first object that it prints.
 async fn begin(rig: &Rig, args: &[&str]) -> (Child, Value) {
-    let mut child = rig.command(args).arg("--json").stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut child =
+        rig.command(args).arg("--json").stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let line = BufReader::new(child.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
     (child, serde_json::from_str(&line).unwrap())
 }
@@ -28,7 +29,10 @@ async fn every_operation_that_is_described_needs_an_operators_token_and_a_views_
                 let secret = json!({ "secret": token }).to_string();
                 assert_eq!(client.with(token).status(&line, &secret).await, 401, "{line}");
             }
-            assert_eq!(client.with(code["secret"].as_str().unwrap()).status(&line, r#"{"secret":""}"#).await, 401);
+            assert_eq!(
+                client.with(code["secret"].as_str().unwrap()).status(&line, r#"{"secret":""}"#).await,
+                401
+            );
             tried += 1;
         }
     }
@@ -56,12 +60,16 @@ async fn a_link_signs_in_once_and_removing_an_operator_ends_their_token_and_sess
     assert_eq!(scene.rig.json(&["operator", "list"]).await[0]["operator"], "ada");
     assert!(complaint(&scene.rig, &["operator", "add", "ada"]).await.contains("has a token already"));
     assert!(complaint(&scene.rig, &["operator", "add", "a\x1b[2J"]).await.contains("an operator's name is"));
-    let stored = ["viewgate.db", "viewgate.db-wal"].map(|name| std::fs::read(scene.rig.path(name)).unwrap()).concat();
+    let stored =
+        ["viewgate.db", "viewgate.db-wal"].map(|name| std::fs::read(scene.rig.path(name)).unwrap()).concat();
     for token in [&client.token, &session.token] {
         assert!(memchr::memmem::find(&stored, token.as_bytes()).is_none());
     }
     scene.rig.json(&["operator", "remove", "ada"]).await;
-    assert_eq!((client.status("GET /api/status", "").await, session.status("GET /api/status", "").await), (401, 401));
+    assert_eq!(
+        (client.status("GET /api/status", "").await, session.status("GET /api/status", "").await),
+        (401, 401)
+    );
     assert_eq!(scene.records("operator_removed").await[0]["operator"], "ada");
 }
 
@@ -117,8 +125,8 @@ async fn the_proxy_never_dials_a_console_that_another_process_serves() {
     let web = format!("[connection.web]\norigin = '{url}'\naddresses = ['127.0.0.1']\n");
     scene.rig.configure(&format!("{web}[[agent.coder.grant]]\nconnection = 'web'\nread = ['pages']"));
     scene.crash().await;
-    let request = scene.agent.head(&format!("GET {url}/"), &[&format!("Proxy-Authorization: {}", scene.agent.authorization)]);
-    let request = request.replacen("GET / ", &format!("GET {url}/ "), 1);
+    let (host, token) = (url.replace("http://", ""), &scene.agent.authorization);
+    let request = format!("GET {url}/ HTTP/1.1\r\nHost: {host}\r\nProxy-Authorization: {token}\r\n\r\n");
     assert_eq!(scene.agent.dial().await.ask(request).await.verdict(), (403, "forbidden_address"));
 
     let port = url.rsplit(':').next().unwrap();
@@ -136,7 +144,9 @@ async fn each_home_finds_its_own_console_whoever_has_the_usual_port() {
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     one.rig.configure(&format!("console = '{}'", taken.local_addr().unwrap()));
     assert!(complaint(&one.rig, &["serve"]).await.contains("the console can't listen on"));
-    for (setting, said) in [("'0.0.0.0:8643'", "operators' tokens would cross"), ("8643", "an address, or false")] {
+    for (setting, said) in
+        [("'0.0.0.0:8643'", "operators' tokens would cross"), ("8643", "an address, or false")]
+    {
         one.rig.configure(&format!("console = {setting}"));
         assert!(complaint(&one.rig, &["check"]).await.contains(said));
     }
@@ -147,7 +157,8 @@ async fn the_command_serves_the_console_when_no_proxy_does() {
     let (mut scene, _) = scene().await;
     scene.rig.stop(nix::sys::signal::SIGKILL).await;
     let (_console, printed) = begin(&scene.rig, &["console"]).await;
-    let client = Client { address: printed["console"].as_str().unwrap().replace("http://", ""), token: String::new() };
+    let client =
+        Client { address: printed["console"].as_str().unwrap().replace("http://", ""), token: String::new() };
     let signed = client.json("POST /api/session", &secret_in(&printed)).await;
     let client = client.with(signed["token"].as_str().unwrap());
     assert_eq!(client.all("views?", "view").await, [scene.agent.view.as_str()]);

@@ -7,7 +7,10 @@ async fn an_orchestrator_opens_a_view_watches_it_and_closes_it() {
     let (scene, client) = scene().await;
     let opened = client.json("POST /api/views", r#"{"agent": "coder", "for": "1h"}"#).await;
     let keys = |value: &Value| value.as_object().unwrap().keys().cloned().collect::<Vec<_>>();
-    assert_eq!((keys(&opened), keys(&opened["env"])), (keys(&scene.agent.opened), keys(&scene.agent.opened["env"])));
+    assert_eq!(
+        (keys(&opened), keys(&opened["env"])),
+        (keys(&scene.agent.opened), keys(&scene.agent.opened["env"]))
+    );
     let pem = std::fs::read(opened["ca"].as_str().unwrap()).unwrap();
     assert_eq!(client.send("GET /api/ca.pem", &[], "").await.body, pem);
 
@@ -18,10 +21,15 @@ async fn an_orchestrator_opens_a_view_watches_it_and_closes_it() {
     let view = client.get(&format!("views/{}", agent.view)).await;
     assert_eq!((&view["opening"]["by"], &view["budgets"][0]["used"]), (&json!("ada"), &json!(3.0)));
     let rises = view["rises"].as_array().unwrap().iter();
-    let rises: Vec<_> = rises.map(|rise| json!([rise["record"]["view_version"], rise["authors"], rise["visibility"]])).collect();
+    let rises: Vec<_> = rises
+        .map(|rise| json!([rise["record"]["view_version"], rise["authors"], rise["visibility"]]))
+        .collect();
     assert_eq!(rises, [json!([1, "anyone", "public"]), json!([3, "anyone", "private"])]);
 
-    assert_eq!(client.json(&format!("POST /api/views/{}/close", agent.view), "").await["closed"], json!([agent.view]));
+    assert_eq!(
+        client.json(&format!("POST /api/views/{}/close", agent.view), "").await["closed"],
+        json!([agent.view])
+    );
     assert_eq!(client.all("views?limit=1", "state").await, ["closed", "open"]);
     assert_eq!(client.all("views?limit=1&open=true", "view").await, [scene.agent.view.as_str()]);
     assert_eq!(scene.records("view_closed").await[0]["by"], "ada");
@@ -46,7 +54,10 @@ async fn bad_input_is_refused_with_its_cause() {
         ("GET /api/receipts?limit=0", "", 400, "from 1 to 1000"),
     ] {
         let reply = client.send(line, &[], body).await;
-        assert!(reply.status == status && reply.json()["message"].as_str().unwrap().contains(said), "{line}: {reply:?}");
+        assert!(
+            reply.status == status && reply.json()["message"].as_str().unwrap().contains(said),
+            "{line}: {reply:?}"
+        );
     }
 }
 
@@ -61,18 +72,22 @@ async fn a_hold_shows_the_untrusted_sources_before_it_and_is_decided_under_the_o
     scene.read("/news").await;
     assert_eq!(client.all("approvals?limit=1", "approval").await, [yes.as_str(), no.as_str()]);
     let review = client.get(&format!("approvals/{yes}")).await;
-    let untrusted: Vec<_> = review["untrusted"].as_array().unwrap().iter().map(|one| &one["state_view_ref"]).collect();
+    let untrusted: Vec<_> =
+        review["untrusted"].as_array().unwrap().iter().map(|one| &one["state_view_ref"]).collect();
     assert_eq!(untrusted, [&format!("{}@2", scene.agent.view), &format!("{}@1", child.view)]);
 
     client.json(&format!("POST /api/approvals/{yes}/approve"), "").await;
     client.json(&format!("POST /api/approvals/{no}/deny"), r#"{"reason": "not today"}"#).await;
     assert_eq!(client.status(&format!("POST /api/approvals/{no}/approve"), "").await, 409);
     assert_eq!(scene.receipt(&scene.send("POST /deploys/web", "{}").await).await["approved_by"], "ada");
-    assert!(scene.send("POST /deploys/db", "{}").await.json()["message"].as_str().unwrap().contains("not today"));
+    assert!(
+        scene.send("POST /deploys/db", "{}").await.json()["message"].as_str().unwrap().contains("not today")
+    );
     assert_eq!(scene.api.writes().len(), 1);
 
     let flow = client.get(&format!("views/{}/flow", scene.agent.view)).await;
-    let ways = flow["strands"].as_array().unwrap().iter().map(|strand| json!([strand["way"], strand["requests"]]));
+    let ways =
+        flow["strands"].as_array().unwrap().iter().map(|strand| json!([strand["way"], strand["requests"]]));
     let ways: Vec<_> = ways.filter(|way| way[0] != "read").collect();
     assert_eq!(ways, [json!(["written", 1]), json!(["refused", 1])]);
 }

@@ -10,7 +10,8 @@ use super::*;
 use crate::rig::wire::Wire;
 
 const SETTINGS: &str = "approval_wait = \"0s\"\nconsole = \"127.0.0.1:0\"\n";
-const GRANT: &str = "read = ['*']; write = ['*']; reach = 'team'; ask = 'production'; budget = { requests = 100 }";
+const GRANT: &str =
+    "read = ['*']; write = ['*']; reach = 'team'; ask = 'production'; budget = { requests = 100 }";
 
 /// A client of a scene's console.
 #[derive(Clone)]
@@ -41,7 +42,8 @@ impl Client {
         head.extend(headers.iter().map(|header| format!("{header}\r\n")));
         let mut wire = Wire::new(TcpStream::connect(&self.address).await.unwrap());
         wire.send(format!("{head}Content-Length: {}\r\nConnection: close\r\n\r\n{body}", body.len())).await;
-        wire.reply().await
+        let reply = wire.bodiless().await;
+        Reply { body: wire.rest().await.unwrap().into(), ..reply }
     }
 
     async fn status(&self, line: &str, body: &str) -> u16 {

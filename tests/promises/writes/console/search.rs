@@ -28,14 +28,20 @@ async fn receipts_are_found_by_agent_resource_version_code_and_time() {
         (&[("view", &helper.view), ("authors", "anyone")], &[5]),
         (&[("until", "2001-02-03T04:05:06+01:00")], &[]),
     ] {
-        let mut expected: Vec<_> = expected.iter().map(|at: &usize| json!(replies[*at].header("viewgate-receipt"))).collect();
-        let options: Vec<_> = criteria.iter().map(|(name, value)| format!("--{}={value}", name.replace('_', "-"))).collect();
+        let mut expected: Vec<_> =
+            expected.iter().map(|at: &usize| json!(replies[*at].header("viewgate-receipt"))).collect();
+        let options: Vec<_> =
+            criteria.iter().map(|(name, value)| format!("--{}={value}", name.replace('_', "-"))).collect();
         let args: Vec<_> = ["log"].into_iter().chain(options.iter().map(String::as_str)).collect();
         let printed: Vec<_> = scene.rig.json(&args).await.iter().map(|one| one["receipt"].clone()).collect();
         assert_eq!(printed, expected, "{criteria:?}");
         expected.reverse();
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(criteria).finish();
-        assert_eq!(client.all(&format!("receipts?limit=2&{query}"), "receipt").await, expected, "{criteria:?}");
+        assert_eq!(
+            client.all(&format!("receipts?limit=2&{query}"), "receipt").await,
+            expected,
+            "{criteria:?}"
+        );
     }
     let last = scene.rig.json(&["log", "--agent", "coder", "--last", "1"]).await;
     assert_eq!(last, [scene.receipt(&replies[3]).await]);
