@@ -38,9 +38,31 @@ pub(super) struct Flow {
 struct Counted {
     #[serde(flatten)]
     strand: Strand,
+    #[serde(flatten)]
+    sum: Sum,
+}
+
+#[derive(Default, Serialize, ToSchema)]
+struct Sum {
     requests: u64,
     /// That the agent was handed.
     bytes: u64,
+    /// What their URLs have in common, which ends in a slash where they differ.
+    place: String,
+}
+
+impl Sum {
+    fn add(&mut self, url: &str, bytes: u64) {
+        let url = url.split('?').next().unwrap_or_default();
+        if self.requests == 0 {
+            url.clone_into(&mut self.place);
+        } else if url != self.place {
+            let same =
+                self.place.split_inclusive('/').zip(url.split_inclusive('/')).take_while(|(a, b)| a == b);
+            self.place.truncate(same.map(|(segment, _)| segment.len()).sum());
+        }
+        (self.requests, self.bytes) = (self.requests + 1, self.bytes.saturating_add(bytes));
+    }
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, ToSchema)]
@@ -93,11 +115,11 @@ struct Details {
 }
 
 impl Receipt {
-    fn strand(self, waiting: &[String]) -> Strand {
+    fn strand(&self, waiting: &[String]) -> Strand {
         let way = match (self.code, self.kind.as_deref()) {
             // A write whose response was withheld has still left.
             (code, Some("write")) if code.is_none() || self.outcome != Outcome::NoImpact => Way::Written,
-            (Some(_), _) if self.approval.is_some_and(|id| waiting.contains(&id)) => Way::Held,
+            (Some(_), _) if self.approval.as_ref().is_some_and(|id| waiting.contains(id)) => Way::Held,
             (Some(_), _) => Way::Refused,
             (None, _) if self.disclosure.is_some() => Way::Disclosed,
             (None, _) => Way::Read,
@@ -107,9 +129,10 @@ impl Receipt {
             way,
             connection: self
                 .connection
+                .clone()
                 .unwrap_or_else(|| self.url.split('/').nth(2).unwrap_or(&self.url).to_owned()),
-            what: if is_read { self.authority.scope } else { self.operation },
-            reach: self.reach,
+            what: if is_read { &self.authority.scope } else { &self.operation }.clone(),
+            reach: self.reach.clone(),
             untrusted: is_read && self.authors == Some(Authors::Anyone),
             private: is_read && self.visibility == Some(Visibility::Private),
         }
@@ -118,20 +141,18 @@ impl Receipt {
 
 /// `rows` are newest first.
 fn strands(rows: &[Row], waiting: &[String]) -> Vec<Counted> {
-    let (mut sums, mut later) = (HashMap::<Strand, (u64, u64)>::default(), HashSet::default());
+    let (mut sums, mut later) = (HashMap::<Strand, Sum>::default(), HashSet::default());
     for receipt in rows.iter().filter_map(|row| serde_json::from_str::<Receipt>(&row.line).ok()) {
         // A held request counts as what became of it.
         if receipt.approval.clone().is_none_or(|id| later.insert(id))
             || receipt.code != Some(Code::ApprovalPending)
         {
             let bytes = receipt.observation.bytes.unwrap_or_default();
-            let sum = sums.entry(receipt.strand(waiting)).or_default();
-            *sum = (sum.0 + 1, sum.1.saturating_add(bytes));
+            sums.entry(receipt.strand(waiting)).or_default().add(&receipt.url, bytes);
         }
     }
-    let mut all: Vec<_> =
-        sums.into_iter().map(|(strand, (requests, bytes))| Counted { strand, requests, bytes }).collect();
-    all.sort_by(|a, b| (b.requests, &a.strand).cmp(&(a.requests, &b.strand)));
+    let mut all: Vec<_> = sums.into_iter().map(|(strand, sum)| Counted { strand, sum }).collect();
+    all.sort_by(|a, b| (b.sum.requests, &a.strand).cmp(&(a.sum.requests, &b.strand)));
     all
 }
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 from urllib.parse import quote
 
 import httpx
@@ -11,13 +10,34 @@ import pytest
 from playwright.sync_api import Locator, Page, expect
 
 from rig.browser import browse, look, press, tab_to
-from rig.gitea import OWNER, Gitea, Repo, encoded
+from rig.gitea import Gitea, Repo, encoded
 from rig.proxy import Agent, Proxy, held, ok, refused
 
-GRANTS: list[dict[str, Any]] = [
-    {"read": ["contents", "issues"], "at": {"owner": OWNER}, "budget": {"requests": 20, "bytes": "50KB"}},
-    {"write": ["contents", "issues"], "at": {"owner": OWNER}, "reach": "team", "ask": "production"},
-]
+CONFIG = """
+listen = "127.0.0.1:0"
+console = "127.0.0.1:0"
+approval_wait = "{wait}"
+
+[connection.gitea]
+origin = "{gitea.origin}"
+ca = "{gitea.ca}"
+addresses = ["127.0.0.1", "::1"]
+credential.env = "REAL_SECRET"
+
+[[agent.coder.grant]]
+connection = "gitea"
+read = ["contents", "issues"]
+budget.requests = 20
+budget.bytes = "50KB"
+
+[[agent.coder.grant]]
+connection = "gitea"
+write = ["contents", "issues"]
+reach = "team"
+ask = "production"
+
+[agent.support]
+"""
 DEPLOY = "service: checkout\nreplicas: 2\nimage: checkout:1.4\ntimeout: 5s\n"
 MARKUP = "<img src=x onerror=alert(1)>"
 NASTY = f"{MARKUP}\x1b[2J\x9b31m\u202egpj.exe\x07"
@@ -27,7 +47,12 @@ UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e]")
 
 @pytest.fixture
 def agent(proxy: Proxy, gitea: Gitea, request: pytest.FixtureRequest) -> Agent:
-    return proxy.before(gitea, *GRANTS, approval_wait=getattr(request, "param", "0s"))
+    proxy.home.mkdir()
+    (proxy.home / "viewgate.toml").write_text(
+        CONFIG.format(gitea=gitea, wait=getattr(request, "param", "0s"))
+    )
+    proxy.serve(gitea.tokens["bot"])
+    return proxy.open_view()
 
 
 @pytest.fixture

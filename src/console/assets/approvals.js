@@ -3,7 +3,7 @@
 import { get, path, post } from "./api.js";
 import { empty, facts, failure, feed, fill, h, sentence, sourceLine } from "./dom.js";
 import { source } from "./record.js";
-import { counted, holding, joined, links, meaningOf, parameters, reach, shortId, time } from "./words.js";
+import { counted, holding, joined, links, meaningOf, parameters, prose, reach, shortId, time } from "./words.js";
 
 const LINES_AT_ONCE = 2000;
 const PERIODS = { "": "Once", "15m": "This target, for 15 minutes", "1h": "This target, for an hour", "8h": "This target, for 8 hours" };
@@ -68,10 +68,10 @@ function review(held, bar) {
   return h(
     "article.card.review",
     h("header", h("h2", held.operation, h("span.muted", ` on ${held.connection}`)), h("code", `${held.method} ${held.url}`)),
-    h("p.notice.warn", `Held because ${why}.`),
+    h("p.notice.warn", h("span", prose(`Held because ${why}`))),
     facts([
       ["From", joined([h("strong", held.agent), h("a", { href: links.view(held.view, held.view_version) }, h("code", `${shortId(held.view)}@${held.view_version}`)), holding(held.labels)], " ")],
-      ["Reach", held.reach && [reach(held.reach), h("span.muted", ` ${meaningOf(held.reach)}`)]],
+      ["Reach", held.reach && [reach(held.reach), h("span.muted", ` · ${meaningOf(held.reach)}`)]],
       ["Why", steps.length > 0 && h("ul.why", steps.map((step) => h("li", step)))],
       ["Target", parameters(held.params)],
       ["Can be undone", held.undo],

@@ -1,7 +1,7 @@
 // The picture of a view: its sources on the left, and where things went on the right.
 
 import { h, svg } from "./dom.js";
-import { counted, holding, joined, labels, number, reach, size } from "./words.js";
+import { counted, holding, joined, labels, number, pathOf, place, reach, size } from "./words.js";
 
 const MAX_NODES = 5;
 // The order in which they matter, and what each is called.
@@ -16,8 +16,8 @@ function node(strand) {
   const amount = way === "read" ? [counted(requests, "read"), size(bytes)] : [`${number(requests)} ${WAYS[way]}`];
   return h(
     `li.${toneOf(strand)}`,
-    h("span.name", { title: `${connection} ${what ?? ""}` }, h("span.muted", connection), " ", h("strong", what)),
-    h("span.amount", h("span", joined(amount)), h("span.chips", way === "read" ? labels(held) : reach(strand.reach))),
+    h("span.across", h("span.name", h("span.muted", connection), " ", h("strong", what)), h("span.chips", way === "read" ? labels(held) : reach(strand.reach))),
+    h("span.across.amount", place(pathOf(strand.place).replace(/\/$/, "/…")), h("span", joined(amount))),
   );
 }
 

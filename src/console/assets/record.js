@@ -1,8 +1,8 @@
 // One record: a line that says what happened, and under it all that is known of it.
 
 import { get, path, session } from "./api.js";
-import { facts, h, later, sentence, sourceLine } from "./dom.js";
-import { chip, counted, joined, labels, links, parameters, reach, shortId, size, time } from "./words.js";
+import { facts, h, later, sourceLine } from "./dom.js";
+import { chip, counted, joined, labels, links, parameters, pathOf, place, prose, reach, shortId, size, time } from "./words.js";
 
 const EARLIER_SHOWN = 5;
 
@@ -14,7 +14,6 @@ const CHECKS = {
 };
 
 const versionOf = (reference) => Number(reference?.split("@")[1] ?? 0);
-const placeOf = (url) => url.replace(/^\w+:\/\/[^/]+(?=\/.)/, "");
 const versionLink = (record, version) => h("a.version", { href: links.view(record.state_view_id, version) }, `@${version}`);
 const isAct = (record) => record.kind === "write" || record.disclosure || record.code;
 
@@ -37,7 +36,7 @@ function extent({ fields, dropped, omitted, redacted, bytes }) {
 
 function gist(record) {
   const { binding, observation, outcome, status } = record;
-  if (record.code) return [h("code.code", record.code), sentence(record.reason ?? "")];
+  if (record.code) return [h("code.code", record.code), prose(record.reason ?? "")];
   return [
     outcome !== "succeeded" && h("strong", outcome, status && ` (${status})`),
     ...(record.kind === "write" || !observation ? [] : extent(observation)),
@@ -51,7 +50,7 @@ function gist(record) {
 // An observation on one line, as a link to its place in its view.
 export function source(record) {
   const href = links.view(record.state_view_id, record.view_version ?? 0);
-  const what = record.url ? [h("strong", record.operation), h("code.place", placeOf(record.url))] : h("span", "Its opening");
+  const what = record.url ? [h("strong", record.operation), place(pathOf(record.url))] : h("span", "Its opening");
   return h("li", h("a.source", { href }, h("span.version", `@${record.view_version ?? 0}`), what, h("span.chips", labels(record))));
 }
 
@@ -86,7 +85,7 @@ async function lacked(record) {
     ];
   } catch (error) {
     if (error.status !== 409) throw error;
-    return h("p", sentence(error.message.split("\n")[0]));
+    return h("p", prose(error.message.split("\n")[0]));
   }
 }
 
@@ -121,10 +120,10 @@ function particulars(record) {
     ["With it went", record.parts?.map(({ system, operation, ...named }) => h("div", h("strong", operation), " ", parameters(named)))],
     ["And", record.more_parts && counted(record.more_parts, "more operation")],
     ["Outcome", joined([record.outcome?.replace("_", " "), record.status && `status ${record.status}`, record.effects])],
-    ["Reason", record.reason && sentence(record.reason)],
+    ["Reason", record.reason && prose(record.reason)],
     ["Detail", record.detail],
     ["Repeats", record.duplicate_of && h("a", { href: links.receipt(record.duplicate_of) }, code(record.duplicate_of))],
-    binding && ["Bound to", joined([binding.observed_in && versionLink(record, binding.observed_in), code(placeOf(binding.resource))], " ")],
+    binding && ["Bound to", joined([binding.observed_in && versionLink(record, binding.observed_in), code(pathOf(binding.resource))], " ")],
     binding && ["As it was at", version(binding.source_version)],
     binding && ["Checked", CHECKS[binding.check]],
     seen && !isAct(record) && ["Source version", version(seen.source_version)],
@@ -159,18 +158,19 @@ function happening(record) {
 }
 
 // `rise` says how the record raised its view's labels. With `withView`, it says whose it is.
+// A write lights up the version that it is bound to.
 export function entry(record, { rise, withView, isOpen } = {}) {
   const risen = rise && h("p.rise", rise);
   if (!record.receipt) {
     const tone = { approved: "good", denied: "refused" }[record.decision] ?? "plain";
-    return h(`li.entry.${tone}`, h("span.node"), h("div.happening", h("span", happening(record)), time(record.at)), risen);
+    return h(`li.entry.${tone}`, risen, h("span.node"), h("div.happening", h("span", happening(record)), time(record.at)));
   }
   const [tone, word] = verb(record);
   const whose = withView && [h("strong", record.agent), " ", h("code", shortId(record.state_view_id))];
   const summary = h(
     "summary",
     { "data-key": record.receipt, "data-row": true },
-    h("span.title", chip(tone, word), h("strong", record.operation ?? record.method), h("code.place", record.asked ?? placeOf(record.url))),
+    h("span.title", chip(tone, word), h("strong", record.operation ?? record.method), place(record.asked ?? (record.connection ? pathOf(record.url) : record.url))),
     h("span.chips", reach(record.reach), labels(record)),
     time(record.at),
     h("span.gist", joined([whose, ...gist(record)])),
@@ -179,5 +179,8 @@ export function entry(record, { rise, withView, isOpen } = {}) {
   const details = h("details", { ontoggle, open: isOpen }, summary);
   const href = links.view(record.state_view_id, record.view_version);
   const node = record.view_version ? h("a.node", { href, tabindex: -1, title: "The view as it stood here" }, `@${record.view_version}`) : h("span.node");
-  return h(`li.entry.${tone}`, node, details, risen);
+  const bound = withView ? null : record.binding?.observed_in;
+  const join = (isOn) => () => bound && document.querySelector(`[data-version="${Number(bound)}"]`)?.classList.toggle("joined", isOn);
+  const joining = { onpointerenter: join(true), onpointerleave: join(false), onfocusin: join(true), onfocusout: join(false) };
+  return h(`li.entry.${tone}`, { "data-version": record.view_version, ...joining }, risen, node, details);
 }

@@ -24,7 +24,7 @@ function row(view) {
 
 export async function viewsPage(query) {
   const { agent } = query;
-  const columns = h("div.row.of-views.columns", { "aria-hidden": "true" }, ["Agent", "State", "Holds", "Shown", "Budgets used", "Opened"].map((name) => h("span", name)));
+  const columns = h("div.row.of-views.columns", { "aria-hidden": "true" }, ["Agent", "State", "Labels", "Shown", "Budgets used", "Opened"].map((name) => h("span", name)));
   const views = await feed({
     list: h("ul.rows"),
     read: (cursor) => get("views", { ...query, cursor }),

@@ -1,7 +1,7 @@
 // How values are worded, and the small parts that every page uses.
 
 import { path, withQuery } from "./api.js";
-import { h } from "./dom.js";
+import { h, sentence } from "./dom.js";
 
 export const links = {
   view: (id, version) => path`#/views/${id}` + (version === undefined ? "" : path`@${version}`),
@@ -26,6 +26,14 @@ export function time(at, isWhole) {
   const isToday = day === new Date().toISOString().slice(0, 10);
   return h("time", { datetime: at, title: at }, isToday && !isWhole ? clock : `${day} ${clock}`);
 }
+
+export const pathOf = (url) => url.replace(/^\w+:\/\/[^/]+(?=\/.)/, "");
+
+// Where there is too little room it loses its start, which says the least.
+export const place = (text) => h("span.place", { title: text }, h("code", text));
+
+// One of the proxy's own sentences, which have names in backticks.
+export const prose = (text) => sentence(text).split(/`([^`]+)`/).map((part, at) => (at % 2 ? h("code", part) : part));
 
 export const chip = (tone, words, title) => h(`span.chip.${tone}`, { title }, words);
 

@@ -57,8 +57,8 @@ def look(page: Page, name: str) -> None:
     folder = os.environ.get("VIEWGATE_SCREENSHOTS")
     for width, height in (NARROW, WIDE):
         page.set_viewport_size({"width": width, "height": height})
-        assert page.evaluate("document.documentElement.scrollWidth") <= width, name
         for scheme in ("dark", "light") if folder else ():
             page.emulate_media(color_scheme=scheme)
             page.evaluate("scrollTo(0, 0)")
             page.screenshot(path=Path(str(folder), f"{name}-{width}-{scheme}.png"), full_page=True)
+        assert page.evaluate("document.documentElement.scrollWidth") <= width, name
