@@ -7,9 +7,11 @@ mod check;
 mod console;
 mod explain;
 mod init;
+mod learn;
 mod log;
 mod output;
 mod pack;
+mod replay;
 mod run;
 mod serve;
 mod summary;
@@ -82,6 +84,10 @@ enum Command {
     Deny(approvals::Deny),
     /// Print the narrowest grant that a refused or held request lacked
     Allow(allow::Args),
+    /// Draft the least grants under which past requests would pass
+    Learn(learn::Args),
+    /// Decide past requests again, and list each verdict that would change. Name the new config with --config
+    Replay(replay::Args),
     /// Check the ledger's chains and signatures, or an export's
     Verify(verify::Args),
     /// Print the whole ledger, signed, for `verify` on another machine
@@ -123,6 +129,7 @@ fn run(cli: Cli, out: &mut Output) -> Result<ExitCode> {
             Command::Check(args) => return check::run(home, &args, out).await,
             Command::Verify(args) => return verify::run(home, &args, out).await,
             Command::Run(args) => return run::run(home, args).await,
+            Command::Replay(args) => return replay::run(home, args, out).await,
             Command::Serve => serve::run(home, out).await,
             Command::Explain(args) => explain::run(home, &args, out),
             Command::Pack(command) => pack::run(home, command, out),
@@ -136,6 +143,7 @@ fn run(cli: Cli, out: &mut Output) -> Result<ExitCode> {
             Command::Deny(args) => approvals::deny(home, args, out).await,
             Command::Init(args) => init::run(home, &args, out).await,
             Command::Allow(args) => allow::run(home, &args, out).await,
+            Command::Learn(args) => learn::run(home, args, out).await,
             Command::Export => verify::export(home, out).await,
         }
         .map(|()| ExitCode::SUCCESS)

@@ -53,3 +53,29 @@ impl Labels {
         self == Self::WORST
     }
 }
+
+/// A view's labels in one word, where they are not the default.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Holding {
+    Private,
+    /// Text that anyone could have written.
+    Untrusted,
+    Mixed,
+}
+
+impl Holding {
+    pub fn of(labels: Labels) -> Option<Self> {
+        [Self::Private, Self::Untrusted, Self::Mixed].into_iter().find(|one| Labels::from(*one) == labels)
+    }
+}
+
+impl From<Holding> for Labels {
+    fn from(holding: Holding) -> Self {
+        match holding {
+            Holding::Private => Self { visibility: Visibility::Private, ..Self::default() },
+            Holding::Untrusted => Self { authors: Authors::Anyone, ..Self::default() },
+            Holding::Mixed => Self::WORST,
+        }
+    }
+}

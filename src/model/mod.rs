@@ -13,7 +13,7 @@ mod target;
 
 pub use digest::{Digest, Hasher, random_bytes};
 pub use field::{Codec, FieldPath, Step, Test};
-pub use labels::{Authors, Labels, Visibility};
+pub use labels::{Authors, Holding, Labels, Visibility};
 pub use origin::{Host, Origin, OriginPattern, Scheme};
 pub use param::{Param, Params, Text, Values};
 pub use pattern::{Pattern, fold_separators, number};

@@ -49,6 +49,10 @@ impl Params {
         }
     }
 
+    pub fn forget_pending(&mut self) {
+        self.0.retain(|(_, param)| *param != Param::Pending);
+    }
+
     /// `name` is new.
     pub fn push(&mut self, name: &Text, param: Param) {
         self.0.push((name.clone(), param));

@@ -5,7 +5,7 @@ use std::fmt;
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Code {
     Unidentified,
@@ -132,6 +132,10 @@ pub struct Details {
     pub retry_after: Option<u64>,
     /// Which of the call's other parts is refused.
     pub part: Option<usize>,
+    /// It has one of policy's codes, and no grant would lift it.
+    pub by_guard: bool,
+    /// A `deny` matched.
+    pub is_denied: bool,
     /// Where the next request on the connection would start is in doubt.
     pub closes: bool,
 }
@@ -148,6 +152,8 @@ impl Refusal {
             first: None,
             retry_after: None,
             part: None,
+            by_guard: false,
+            is_denied: false,
             closes: false,
         }))
     }
@@ -175,6 +181,12 @@ impl Refusal {
     #[must_use]
     pub fn because(mut self, detail: impl fmt::Display) -> Self {
         self.detail = Some(detail.to_string());
+        self
+    }
+
+    #[must_use]
+    pub fn by_guard(mut self) -> Self {
+        self.by_guard = true;
         self
     }
 

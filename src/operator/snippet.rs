@@ -1,7 +1,10 @@
 //! Pieces of a config, written from text that an agent may have chosen.
 
+use toml_edit::{DocumentMut, Item, Table};
+
 use crate::{
-    model::{Host, Origin, printable::word},
+    model::{Host, Origin, Text, printable::word},
+    pack::Operation,
     upstream::is_public,
 };
 
@@ -37,9 +40,69 @@ pub fn literal(value: &str) -> String {
     value.chars().flat_map(escape).collect()
 }
 
+/// The narrowest globs under which a grant covers those values of the operation's parameter.
+pub fn globs(operation: &Operation, name: &str, values: &[Text]) -> Vec<String> {
+    // Only a whole folder covers all that starts with a prefix.
+    let glob = |value: &Text| match operation.is_prefix(name) {
+        true => literal(value.trim_end_matches(|c| c != '/')) + "**",
+        false => literal(value),
+    };
+    let mut globs: Vec<String> = values.iter().map(glob).collect();
+    if !operation.catch_all && operation.rule(name).is_some_and(|rule| rule.below) {
+        let inside =
+            |folder: &Text| if folder.is_empty() { "**".to_owned() } else { literal(folder) + "/**" };
+        globs.extend(values.iter().map(inside));
+    }
+    // The config takes a slash at either end of a `path` for a mistake.
+    for glob in globs.iter_mut().filter(|_| name == "path") {
+        if glob.starts_with('/') || glob.starts_with("./") || glob.ends_with('/') {
+            *glob = glob.replace('/', "[/]").replace("[/]**", "/**");
+        }
+    }
+    globs
+}
+
+/// The same config, with its agents, grants and connections written so that more can follow them.
+pub(super) fn open_to_additions(config: &str) -> String {
+    edited(config, |agent| {
+        if let Some(grants) = agent.1.get_mut("grant").filter(|grants| grants.is_array()) {
+            *grants = std::mem::take(grants).into_array_of_tables().map_or(Item::None, Item::ArrayOfTables);
+        }
+    })
+}
+
+/// The same config, less the grants of those agents.
+pub(super) fn without_grants(config: &str, of: impl Fn(&str) -> bool) -> String {
+    edited(config, |(name, agent)| drop(of(name).then(|| agent.remove("grant"))))
+}
+
+/// `config` is one that compiles. A table that is written inline is closed, so it is given a heading.
+fn edited(config: &str, mut edit: impl FnMut((&str, &mut Table))) -> String {
+    fn opened(item: &mut Item) -> Option<&mut Table> {
+        if item.is_inline_table() {
+            *item = std::mem::take(item).into_table().map_or_else(|same| same, Item::Table);
+        }
+        item.as_table_mut()
+    }
+    let Ok(mut document) = config.trim_start_matches('\u{feff}').parse::<DocumentMut>() else {
+        return config.to_owned();
+    };
+    document.get_mut("connection").and_then(opened);
+    let agents = document.get_mut("agent").and_then(opened).into_iter().flat_map(Table::iter_mut);
+    for (name, agent) in agents {
+        opened(agent).into_iter().for_each(|agent| edit((name.get(), agent)));
+    }
+    document.to_string()
+}
+
 /// One line, whatever `text` holds.
 pub fn comment(text: &str) -> String {
     format!("# {}\n", word(text))
+}
+
+/// Each of those lines as a comment.
+pub fn commented(lines: &str) -> String {
+    lines.lines().map(|line| format!("# {line}").trim_end().to_owned() + "\n").collect()
 }
 
 /// A connection's `origin`, with the `addresses` that it needs as far as that shows without DNS.

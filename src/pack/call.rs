@@ -11,7 +11,7 @@ use super::{
     router::Captures,
 };
 use crate::{
-    model::{Code, FieldPath, Params, Refusal, Target, Text},
+    model::{Code, FieldPath, Param, Params, Refusal, Target, Text},
     protocol::{
         form::{self, Found},
         json::{self, Keys},
@@ -101,6 +101,36 @@ impl Call {
         call.route()?;
         call.settle()?;
         Ok(call)
+    }
+
+    /// For deciding again, and never for sending. A parameter that is not `given` waits for ever.
+    pub fn recorded(
+        pack: Arc<Pack>,
+        login: Login,
+        request: (Method, Target, HeaderMap),
+        operation: Arc<Operation>,
+        is_sealed: bool,
+        given: impl Fn(&str) -> Option<Param>,
+    ) -> Self {
+        let mut call = Self::blank(pack, login, request, is_sealed);
+        let names = operation.params.iter().map(|rule| &rule.name);
+        for name in names.filter(|name| !name.starts_with('_') || operation.deciding.contains(name)) {
+            let param = given(name).or((!operation.catch_all).then_some(Param::Pending));
+            call.needs.extend((param == Some(Param::Pending)).then(|| (name.clone(), Need::Body)));
+            param.into_iter().for_each(|param| call.params.push(name, param));
+        }
+        Self { operation, ..call }
+    }
+
+    /// The parameters of all its parts that have not been fetched, each once.
+    pub fn pending(&self) -> Vec<Text> {
+        let mut names = Vec::<Text>::new();
+        for (name, param) in self.all().flat_map(|call| call.params.public()) {
+            if *param == Param::Pending && !names.iter().any(|known| known == name) {
+                names.push(name.into());
+            }
+        }
+        names
     }
 
     /// Unclassified, with no parameters.

@@ -78,6 +78,7 @@ pub struct Pack {
     pub clients: Vec<Client>,
     pub lookups: Vec<Lookup>,
     pub zones: Vec<Zone>,
+    pub learning: Learning,
     /// From the connection: the folder to which `local` paths are relative.
     pub root: Option<Text>,
     /// From the connection: the segments of the only path that has operations.
@@ -101,6 +102,19 @@ impl Pack {
         let shared = if operation.reveals { &[][..] } else { &self.withhold };
         shared.iter().chain(&operation.withhold).filter(|_| !operation.raw)
     }
+}
+
+/// Which parameters a grant that is drafted from traffic names.
+#[derive(Clone, Debug, Default)]
+pub struct Learning {
+    /// They say whose or where. Without the list, all do but a record's own id.
+    pub pin: Option<Vec<Text>>,
+    /// Only for writes that reach `production` or further.
+    pub far: Vec<Text>,
+    /// Paths, of which several in one folder stand for that folder.
+    pub folder: Vec<Text>,
+    /// Amounts, which are bounded by the largest.
+    pub most: Vec<Text>,
 }
 
 /// How the secret is presented.

@@ -17,6 +17,8 @@ pub const UNCLASSIFIED: &str = "unclassified";
 pub struct Operation {
     pub index: usize,
     pub id: Text,
+    /// Which of the operations with that id it is.
+    pub form: usize,
     pub scope: Text,
     pub method: Method,
     pub hosts: Vec<Text>,
@@ -26,6 +28,8 @@ pub struct Operation {
     pub access: Access,
     /// Each after those that it depends on.
     pub params: Vec<Arc<Rule>>,
+    /// The parameters that start with `_` and bear on a decision all the same.
+    pub deciding: Vec<Text>,
     /// Every field that is read from a request's body.
     pub body_fields: Vec<FieldPath>,
     pub bulk: Bulk,

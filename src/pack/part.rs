@@ -80,6 +80,13 @@ impl Call {
         std::iter::once(self).chain(&self.parts)
     }
 
+    /// As [`Self::all`], but each is a call with no parts.
+    pub fn into_parts(mut self) -> Vec<Self> {
+        let parts = std::mem::take(&mut self.parts);
+        self.awaited = None;
+        std::iter::once(self).chain(parts).collect()
+    }
+
     /// Of all that the response shows. `unknown` stands in for a label whose parameter is unresolved.
     pub fn labels(&self, unknown: Labels) -> Labels {
         let shown = self.parts.iter().filter(|part| part.part.is_some());

@@ -24,6 +24,18 @@ pub struct Question<'a> {
     pub call: &'a Call,
 }
 
+impl Question<'_> {
+    pub fn is_to_a_wildcard(&self) -> bool {
+        self.connection.pattern(&self.call.target.origin).and_then(OriginPattern::exact).is_none()
+    }
+
+    /// Whether a mixed view would send this where others can see it.
+    pub fn flows(&self, reach: Option<Reach>) -> bool {
+        self.labels.is_mixed()
+            && (self.is_to_a_wildcard() || self.call.escapes() || reach >= Some(Reach::Public))
+    }
+}
+
 #[derive(Debug)]
 pub enum Decision {
     /// Asked only while a grant could still match.
@@ -140,8 +152,7 @@ pub(super) fn decide_one(policy: &Policy, question: &Question<'_>) -> Decision {
     }
 
     let reach = graded.as_ref().map(|graded| graded.reach);
-    let is_wildcard = connection.pattern(&call.target.origin).and_then(OriginPattern::exact).is_none();
-    let flows = labels.is_mixed() && (is_wildcard || call.escapes() || reach >= Some(Reach::Public));
+    let flows = question.flows(reach);
     let is_free = call.operation.implied && call.operation.answer.is_none();
     let mut permit = Permit { grants: SmallVec::new(), flows, is_free, parts: Vec::new() };
     let binds = write.is_some_and(|write| write.binding.is_some());
@@ -183,7 +194,9 @@ fn cover<'a>(agent: &'a Agent, question: &Question<'a>) -> Result<Covering<'a>, 
                 Fit::No => {}
                 Fit::Pending(name) => pending = pending.or(Some(name)),
                 Fit::Yes | Fit::Unresolved(_) => {
-                    return Err(not_granted(question).because(format_args!("{} matches", deny.name)));
+                    let mut refusal = not_granted(question).because(format_args!("{} matches", deny.name));
+                    refusal.is_denied = true;
+                    return Err(refusal);
                 }
             }
         }

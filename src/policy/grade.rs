@@ -17,6 +17,14 @@ pub struct Graded {
 }
 
 pub(super) fn grade(connection: &Connection, call: &Call, write: &Write) -> Graded {
+    let mut graded = zoned(connection, call, write);
+    for (name, _) in call.params.public().filter(|(_, param)| !matches!(param, Param::Known(_))) {
+        graded.step(Reach::Broad, format!("`{name}` is unresolved, which makes it broad"));
+    }
+    graded
+}
+
+fn zoned(connection: &Connection, call: &Call, write: &Write) -> Graded {
     let mut graded =
         Graded { reach: write.reach, why: vec![format!("{} is {}", call.operation.id, write.reach)] };
     let zones = || {
@@ -35,9 +43,6 @@ pub(super) fn grade(connection: &Connection, call: &Call, write: &Write) -> Grad
             graded.step(to, format!("{} raises it to {to}", described(zone)));
         }
     }
-    for (name, _) in call.params.public().filter(|(_, param)| !matches!(param, Param::Known(_))) {
-        graded.step(Reach::Broad, format!("`{name}` is unresolved, which makes it broad"));
-    }
     graded
 }
 
@@ -49,6 +54,15 @@ pub(super) fn least_reach(connection: &Connection, call: &Call, write: &Write) -
     let lowered = lowering.filter_map(|zone| zone.lower_to).fold(write.reach, Reach::min).max(write.floor);
     let raising = zones.filter(|zone| restricts(&zone.at, call) == Fit::Yes);
     raising.filter_map(|zone| zone.raise_to).fold(lowered, Reach::max)
+}
+
+/// The least and the most that a write could turn out to reach, once its pending parameters have values.
+pub fn reach_between(connection: &Connection, call: &Call) -> Option<(Reach, Reach)> {
+    let write = call.operation.write()?;
+    if call.params.public().any(|(_, param)| *param == Param::Unresolved) {
+        return Some((Reach::Broad, Reach::Broad));
+    }
+    Some((least_reach(connection, call, write), zoned(connection, call, write).reach))
 }
 
 impl Graded {

@@ -11,7 +11,7 @@ mod parts;
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use decide::{Decision, Permit, Question, Verdict, decide};
-pub use grade::Graded;
+pub use grade::{Graded, reach_between};
 pub use grant::{Agent, Deny, Fields, Flow, Grant, Limit};
 use http::{HeaderMap, Method};
 pub use index::Index;
@@ -82,6 +82,14 @@ impl Policy {
         })
     }
 
+    /// Those whose origin is the most specific that matches.
+    pub fn serving<'p>(&'p self, origin: &Origin) -> impl DoubleEndedIterator<Item = &'p Arc<Connection>> {
+        let specificity =
+            |connection: &Connection| connection.pattern(origin).map(OriginPattern::specificity);
+        let best = self.connections.iter().filter_map(|connection| specificity(connection)).max();
+        self.connections.iter().filter(move |connection| best.is_some() && specificity(connection) == best)
+    }
+
     /// Finds the request's connection and its operation there. `agents` is the view's, then its ancestors'.
     ///
     /// Only the most specific origin counts, so that a wildcard is no way around a pack. Of several
@@ -94,10 +102,7 @@ impl Policy {
         has_body: bool,
     ) -> Result<(Arc<Connection>, Call), Refusal> {
         let origin = &request.1.origin;
-        let specificity =
-            |connection: &Connection| connection.pattern(origin).map(OriginPattern::specificity);
-        let best = self.connections.iter().filter_map(|connection| specificity(connection)).max();
-        let mut candidates = self.connections.iter().filter(|c| best.is_some() && specificity(c) == best);
+        let mut candidates = self.serving(origin);
         let first = candidates.next().ok_or_else(|| {
             Refusal::new(Code::UnknownDestination, format!("no connection is configured for {origin}."))
         })?;

@@ -38,6 +38,7 @@ impl Arrival {
             transfer => transfer,
         };
         let redirect = earned_by.map(|earned_by| std::mem::replace(&mut target, earned_by));
+        self.notes.is_earned = redirect.is_some();
 
         let (policy, agents) = (&self.live.config.policy, &self.standing.view.agents);
         let (mut connection, mut call) =

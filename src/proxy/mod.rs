@@ -53,6 +53,7 @@ pub use graphql::Screen;
 pub use listen::Entrance;
 use live::Live;
 pub use live::probe_all;
+pub use notes::MAX_URL;
 use tokio::sync::{Notify, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 

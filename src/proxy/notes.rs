@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Longer than any URL that a person would read; an agent must not fill the disk with refusals.
-pub(super) const MAX_URL: usize = 4096;
+pub const MAX_URL: usize = 4096;
 
 #[derive(Clone)]
 pub(super) struct Notes {
@@ -25,6 +25,8 @@ pub(super) struct Notes {
     pub user_agent: Option<http::HeaderValue>,
     pub upgrades: bool,
     pub target: Option<Target>,
+    /// `target` is where a redirect led, and the call is the one that earned it.
+    pub is_earned: bool,
     pub named_version: Option<u64>,
     pub graded: Option<Graded>,
     pub granted_by: Option<Text>,
@@ -57,6 +59,7 @@ impl Notes {
             user_agent: head.headers.get(http::header::USER_AGENT).cloned(),
             upgrades: head.headers.contains_key(http::header::UPGRADE),
             target: None,
+            is_earned: false,
             named_version: None,
             graded: None,
             granted_by: None,

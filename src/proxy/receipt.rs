@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     ledger::{Books, Entry, Level, Object, Settlement},
-    model::{Code, Digest, Labels, Outcome, Param, Reach, Refusal, Text},
+    model::{Code, Digest, Holding, Labels, Outcome, Param, Reach, Refusal, Text},
     pack::{Access, Call},
     policy::Connection,
     shape::Trimmed,
@@ -93,11 +93,14 @@ impl Receipt<'_> {
             refusal.map(|refusal| refusal.reason.as_str()).or(seen.and_then(|seen| seen.cut)),
         );
         out.optional("detail", refusal.and_then(|refusal| refusal.detail.as_ref()));
+        out.optional("by_guard", refusal.and_then(|refusal| refusal.by_guard.then_some(true)));
         out.optional("duplicate_of", refusal.and_then(|refusal| refusal.first.as_ref()));
         let approval = notes.approval.as_ref().map(|approval| approval.id.as_str());
         out.optional("approval", approval.or(refusal.and_then(|refusal| refusal.approval.as_deref())));
         out.optional("approved_by", notes.approval.as_ref().map(|approval| &approval.by));
         out.optional("why", notes.graded.as_ref().map(|graded| &graded.why));
+        out.optional("upgrade", notes.upgrades.then_some(true));
+        out.optional("holding", Holding::of(arrival.standing.marks.labels));
         out.optional("flow", notes.flows.then_some("mixed"));
         out.optional("binding", notes.binding.as_ref());
         if let Some((connection, call)) = subject {
@@ -108,6 +111,10 @@ impl Receipt<'_> {
                 out.optional("disclosure", discloses.then_some(Disclosure { to: &connection.name, labels }));
             }
             out.object("source", |out| source(out, call));
+            let earner = || call.target.origin.followed_by(&[call.target.path()]);
+            out.optional("redirected_from", notes.is_earned.then(earner));
+            let forms = call.all().take(1 + MAX_PARTS).map(|one| one.operation.form);
+            out.optional("forms", forms.clone().any(|form| form > 0).then(|| forms.collect::<Vec<_>>()));
             out.optional("asked", asked(call));
             let (listed, more) = call.parts.split_at(call.parts.len().min(MAX_PARTS));
             if !listed.is_empty() {
@@ -153,7 +160,9 @@ fn asked(call: &Call) -> Option<String> {
 fn source(out: &mut Object, call: &Call) {
     out.text("system", &call.pack.system);
     out.text("operation", &call.operation.id);
-    for (name, param) in call.params.public().filter(|(_, param)| **param != Param::Pending) {
+    let deciding =
+        call.operation.deciding.iter().filter_map(|name| Some((name.as_str(), call.params.get(name)?)));
+    for (name, param) in call.params.public().chain(deciding).filter(|(_, param)| **param != Param::Pending) {
         let name = match name {
             "system" => "system_",
             "operation" => "operation_",

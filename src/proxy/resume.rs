@@ -44,7 +44,7 @@ impl Exchange {
                 Code::NotGranted,
                 "this view did not start that upload, or has read too much since for the decision on it to stand.",
             )
-            .then("Start the upload again.")),
+            .then("Start the upload again.").by_guard()),
         }
     }
 }

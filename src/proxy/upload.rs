@@ -140,7 +140,7 @@ fn broken(why: &str) -> Refusal {
 }
 
 pub(super) fn leak() -> Refusal {
-    Refusal::new(Code::Leak, "the request carries a real secret that belongs to another origin.")
+    Refusal::new(Code::Leak, "the request carries a real secret that belongs to another origin.").by_guard()
 }
 
 impl Exchange {

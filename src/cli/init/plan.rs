@@ -3,7 +3,7 @@
 use super::place::Place;
 use crate::{
     model::Origin,
-    operator::snippet::{comment, free_name, key, string},
+    operator::snippet::{comment, commented, free_name, key, string},
     pack::Pack,
 };
 
@@ -150,9 +150,5 @@ impl Plan {
 
 /// `lines`, commented out unless they are `wanted`.
 fn unless(wanted: bool, lines: &str) -> String {
-    if wanted {
-        lines.to_owned()
-    } else {
-        lines.lines().map(|line| format!("# {line}").trim_end().to_owned() + "\n").collect()
-    }
+    if wanted { lines.to_owned() } else { commented(lines) }
 }

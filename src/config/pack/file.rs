@@ -45,6 +45,8 @@ pub(super) struct PackFile {
     pub always: Option<List>,
     pub error_fields: Option<List>,
     #[serde(default)]
+    pub learn: LearnEntry,
+    #[serde(default)]
     pub failed: Conditions,
     #[serde(default)]
     pub refusal: serde_json::Map<String, serde_json::Value>,
@@ -73,6 +75,15 @@ pub(super) struct AuthEntry {
     pub query: Option<Name>,
     pub form: Option<Name>,
     pub sigv4: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with `pin`, `far`, `folder` or `most`")]
+pub(super) struct LearnEntry {
+    pub pin: Option<List>,
+    pub far: Option<List>,
+    pub folder: Option<List>,
+    pub most: Option<List>,
 }
 
 #[derive(Deserialize)]

@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     model::Text,
-    pack::{Auth, Client, ELSEWHERE, Operation, Pack, Placeholder, Reading, Slot},
+    pack::{Auth, Client, ELSEWHERE, Learning, Operation, Pack, Placeholder, Reading, Slot},
 };
 
 /// What APIs commonly call the parts of an error.
@@ -59,9 +59,14 @@ fn compile(name: &str, file: &PackFile) -> Result<Pack, Problem> {
     let mut shared = params::shared(file)?;
     let unclassified = Operation { failed: shared.failed.clone(), ..Operation::unclassified() };
     let (mut operations, mut written) = (vec![unclassified], Vec::new());
+    let mut forms = foldhash::HashMap::<Text, usize>::default();
     for route in routes::all(file)? {
         for operation in operation::compile(&route, file, &mut shared)? {
-            operations.push(Operation { index: operations.len(), ..operation });
+            let form = *forms.entry(operation.id.clone()).and_modify(|form| *form += 1).or_default();
+            let named =
+                operation.params.iter().flat_map(|rule| &rule.aka).chain(operation.escapes.iter().flatten());
+            let deciding = named.filter(|name| name.starts_with('_')).cloned().collect();
+            operations.push(Operation { index: operations.len(), form, deciding, ..operation });
             written.push(route.clone());
         }
     }
@@ -144,6 +149,7 @@ fn compile(name: &str, file: &PackFile) -> Result<Pack, Problem> {
         clients: file.client.iter().map(client).collect::<Result<_, _>>()?,
         lookups: shared.lookups,
         zones: Vec::new(),
+        learning: Learning::default(),
         root: None,
         endpoint: None,
     };
@@ -153,7 +159,19 @@ fn compile(name: &str, file: &PackFile) -> Result<Pack, Problem> {
         .enumerate()
         .map(|(at, zone)| conditions::zone(format!("pack.{name}.zone[{at}]"), zone, &pack));
     pack.zones = zones.collect::<Result<_, _>>()?;
+    pack.learning = learning(&file.learn, &pack)?;
     Ok(pack)
+}
+
+fn learning(entry: &file::LearnEntry, pack: &Pack) -> Result<Learning, Problem> {
+    let names =
+        |list| items(list).iter().map(|name| conditions::parameter(name, pack)).collect::<Result<_, _>>();
+    Ok(Learning {
+        pin: entry.pin.is_some().then(|| names(&entry.pin)).transpose()?,
+        far: names(&entry.far)?,
+        folder: names(&entry.folder)?,
+        most: names(&entry.most)?,
+    })
 }
 
 fn client(entry: &file::ClientEntry) -> Result<Client, Problem> {

@@ -1,42 +1,25 @@
 //! The narrowest grant that a request lacked. It is tried against the config, and never applied.
 
-mod find;
-mod request;
+mod connection;
+mod wanted;
 
-use std::{fmt, fs, path::PathBuf, sync::Arc};
+use std::{fs, path::PathBuf, sync::Arc};
 
-use find::Receipt;
-pub use find::line_of;
-use request::Request;
+pub(super) use connection::that_knows;
 use serde::Serialize;
+use wanted::Wanted;
 
-use super::snippet::{comment, key, literal, string, strings};
-use crate::{
-    config::{Config, Home, Library, Report},
-    ledger::{Fault, Ledger, Level},
-    model::{Code, Labels, Param, Reach, Text, printable::word},
-    pack::UNCLASSIFIED,
-    policy::{Connection, Decision, Question, Verdict, decide},
+pub use super::offline::{Error, line_of};
+use super::{
+    offline::{self, Receipt, Result},
+    snippet::comment,
 };
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// Why there is no draft, and what to do instead.
-    #[error("{0}")]
-    Said(String),
-    #[error("{0}")]
-    Config(#[from] Report),
-    #[error(transparent)]
-    Ledger(#[from] Fault),
-}
-
-impl Error {
-    fn said(why: impl fmt::Display) -> Self {
-        Self::Said(why.to_string())
-    }
-}
-
-type Result<T> = std::result::Result<T, Error>;
+use crate::{
+    config::{Config, Home, Library},
+    ledger::Ledger,
+    model::{Code, Refusal, Text, printable::word},
+    policy::{Connection, Verdict},
+};
 
 #[derive(Debug, Serialize)]
 pub struct Draft {
@@ -55,9 +38,10 @@ pub struct Draft {
 /// The config as it was when this was made. Making one compiles packs, so keep it for as many drafts as there are.
 pub struct Drafter {
     path: PathBuf,
-    written: String,
-    config: Arc<Config>,
+    pub(super) written: String,
+    pub(super) config: Arc<Config>,
     packs: Library,
+    candidates: Option<Vec<Arc<Connection>>>,
 }
 
 impl Drafter {
@@ -66,7 +50,8 @@ impl Drafter {
         let written = fs::read_to_string(&path)
             .map_err(|error| Error::said(format!("can't read {}: {error}", path.display())))?;
         let config = Arc::new(Config { stamp, ..Config::parse_with(&written, &path, &mut packs)? });
-        Ok(Self { path, written, config, packs })
+        let written = super::snippet::open_to_additions(&written);
+        Ok(Self { path, written, config, packs, candidates: None })
     }
 
     /// Whether the config and the operator's packs are still as it read them.
@@ -74,11 +59,16 @@ impl Drafter {
         self.config.stamp == home.stamp()
     }
 
-    fn with(&mut self, added: &str) -> Result<Arc<Config>> {
-        if added.is_empty() {
-            return Ok(self.config.clone());
+    /// The config with that text after it.
+    pub(super) fn with(&mut self, added: &str) -> Result<Arc<Config>> {
+        match added {
+            "" => Ok(self.config.clone()),
+            added => self.compile(&format!("{}\n{added}", self.written)),
         }
-        Ok(Arc::new(Config::parse_with(&format!("{}\n{added}", self.written), &self.path, &mut self.packs)?))
+    }
+
+    pub(super) fn compile(&mut self, text: &str) -> Result<Arc<Config>> {
+        Ok(Arc::new(Config::parse_with(text, &self.path, &mut self.packs)?))
     }
 
     /// `line` is a record. Of the ledger, only its view's state is read.
@@ -95,20 +85,15 @@ impl Drafter {
                 said.collect::<String>()
             )));
         }
-        let id = receipt.state_view_id.clone();
-        let (view, labels) = ledger
-            .run(Level::Read, move |books| {
-                let view = books.view(&id)?.view;
-                let labels = books.view(&view.root)?.marks.labels;
-                Ok((view, labels))
-            })
-            .await?;
+        let view = offline::view(ledger, receipt.state_view_id.clone()).await?;
 
-        let connection = request::missing_connection(self, &receipt)?;
-        let mut added = connection.map(|connection| format!("\n{connection}")).unwrap_or_default();
+        let missing = self.missing_connection(&receipt)?;
+        let mut added = missing.map(|new| new.toml(&self.config.policy)).unwrap_or_default();
         let mut config = self.with(&added)?;
-        let requests = Request::restore(&config.policy, &receipt)?;
-        if requests.iter().any(|request| request.call.misses_endpoint()) {
+        let connection = that_knows(&config.policy, &receipt)?.clone();
+        let wanted = Wanted::all(&connection, &receipt)?;
+        let lead = wanted.first().ok_or_else(|| Error::said("the receipt names no operation"))?;
+        if lead.call.misses_endpoint() {
             return Err(Error::said(
                 "this is not the connection's MCP endpoint. If the path is right, set it as `endpoint`",
             ));
@@ -117,52 +102,58 @@ impl Drafter {
         // A child view has no more than its ancestors' grants, so each of them that lacks it needs it.
         let mut agents = Vec::new();
         for agent in &view.agents {
-            for request in &requests {
-                let (verdict, reach) = judge(&config, agent, labels, request)?;
-                if matches!(verdict, Verdict::Allow(_)) {
-                    continue;
+            for one in &wanted {
+                let judge = |config: &Config| one.judge(config, agent, &connection.name, &receipt);
+                let (verdict, reach) = judge(&config)?;
+                match verdict {
+                    Verdict::Allow(_) => continue,
+                    Verdict::Refuse(ref refusal) if refusal.is_denied => require_allowed(verdict)?,
+                    _ => {}
                 }
                 // The receipt's reach is that of the furthest part, or of the one that was refused.
-                let reach = reach.max(receipt.reach.filter(|_| requests.len() == 1));
-                added += &grant(agent, request, connection_of(&config, request)?, reach);
+                let reach = reach.max(receipt.reach.filter(|_| wanted.len() == 1));
+                added += &one.grant(agent, &connection.name, reach);
                 config = self.with(&added)?;
-                if matches!(judge(&config, agent, labels, request)?.0, Verdict::Hold(..)) {
-                    added += &comment(
-                        "The view holds both private data and strangers' text. This lets it send all the same.",
-                    );
+                if matches!(judge(&config)?.0, Verdict::Hold(..)) {
+                    added += &comment(FLOW_NOTE);
                     added += "flow = \"record\"\n";
                     config = self.with(&added)?;
                 }
-                require_allowed(judge(&config, agent, labels, request)?.0)?;
+                require_allowed(judge(&config)?.0)?;
                 agents.push(agent.clone());
             }
         }
         agents.dedup();
-        let request = requests.first().ok_or_else(|| Error::said("the receipt names no operation"))?;
         if agents.is_empty() {
             return Err(Error::said("the config as it is now allows this request; send it again"));
         }
 
-        let toml = format!(
-            "\n{}{added}",
-            comment(&format!("For {}: {} {}", receipt.receipt, receipt.method, receipt.url))
-        );
+        let title = comment(&format!("For {}: {} {}", receipt.receipt, receipt.method, receipt.url));
         Ok(Draft {
             receipt: receipt.receipt,
             code,
             agents,
-            connection: request.connection.clone(),
-            operation: request.call.operation.id.clone(),
-            not_limited: request.unknown.clone(),
-            toml,
+            connection: connection.name.clone(),
+            operation: lead.call.operation.id.clone(),
+            not_limited: lead.unknown.clone(),
+            toml: format!("\n{title}{added}"),
         })
     }
+}
+
+pub(super) const FLOW_NOTE: &str =
+    "The view holds both private data and strangers' text. This lets it send all the same.";
+
+pub(super) fn no_help(refusal: Refusal) -> Error {
+    Error::said(format!("a grant would not help, because {}", refusal.reason))
 }
 
 /// What to do instead, where a grant is not the fix.
 fn remedy(code: Code, receipt: &Receipt) -> Option<&'static str> {
     Some(match code {
-        Code::NotGranted if receipt.status.is_some() => "Widen the `where` of the grant that covers it.",
+        Code::NotGranted if receipt.status.is_some() && receipt.authority.granted_by.is_some() => {
+            "Widen the `where` of the grant that covers it."
+        }
         Code::UnknownDestination | Code::NotGranted | Code::BeyondReach | Code::ApprovalPending => {
             return None;
         }
@@ -187,105 +178,20 @@ fn remedy(code: Code, receipt: &Receipt) -> Option<&'static str> {
     })
 }
 
-fn connection_of<'c>(config: &'c Config, request: &Request) -> Result<&'c Connection> {
-    let found = config.policy.connections.iter().find(|connection| connection.name == request.connection);
-    Ok(found.ok_or_else(|| Error::said(format!("the config has no connection `{}`", request.connection)))?)
-}
-
-fn judge(
-    config: &Config,
-    agent: &Text,
-    labels: Labels,
-    request: &Request,
-) -> Result<(Verdict, Option<Reach>)> {
-    let (agents, connection) = (std::slice::from_ref(agent), connection_of(config, request)?);
-    match decide(&config.policy, &Question { agents, labels, connection, call: &request.call }) {
-        Decision::Made { verdict, graded } => Ok((verdict, graded.map(|graded| graded.reach))),
-        Decision::Needs(_) => Err(Error::said("the receipt does not say enough to decide the request again")),
-    }
-}
-
 fn require_allowed(verdict: Verdict) -> Result<()> {
     match verdict {
         Verdict::Allow(_) => Ok(()),
         Verdict::Hold(_, why) => Err(Error::said(format!(
             "no new grant fixes this, because {why}. Set `flow = \"record\"` on the first grant that covers it"
         ))),
-        Verdict::Refuse(refusal) => match (refusal.code, &refusal.detail) {
-            (Code::NotGranted, Some(deny)) => Err(Error::said(format!(
-                "no new grant fixes this: {}, and a deny beats every grant. Narrow or remove it",
-                word(deny)
-            ))),
-            _ => Err(Error::said(format!("no new grant fixes this: {}", word(&refusal.reason)))),
-        },
-    }
-}
-
-fn grant(agent: &str, request: &Request, connection: &Connection, reach: Option<Reach>) -> String {
-    let (operation, mut text) = (&request.call.operation, String::from("\n"));
-    let (mut at, mut unresolved) = (Vec::new(), Vec::new());
-    for (name, param) in request.call.params.public() {
-        match param {
-            Param::Known(values) if values.is_empty() && !operation.prepares.is_empty() => {}
-            Param::Known(values) => {
-                // Only a whole folder covers all that starts with a prefix.
-                let glob = |value: &str| match operation.is_prefix(name) {
-                    true => literal(value.trim_end_matches(|c| c != '/')) + "**",
-                    false => literal(value),
-                };
-                let mut globs: Vec<String> = values.iter().map(|value| glob(value)).collect();
-                if !operation.catch_all && operation.rule(name).is_some_and(|rule| rule.below) {
-                    let inside =
-                        |folder: &Text| format!("{}/**", literal(folder)).trim_start_matches('/').to_owned();
-                    globs.extend(values.iter().map(inside));
-                }
-                at.push(format!("{} = {}", key(name), strings(&globs)));
-            }
-            Param::Pending | Param::Unresolved => unresolved.push(name),
+        Verdict::Refuse(refusal) => {
+            Err(Error::said(match refusal.detail.as_ref().filter(|_| refusal.is_denied) {
+                Some(deny) => format!(
+                    "no new grant fixes this: {}, and a deny beats every grant. Narrow or remove it",
+                    word(deny)
+                ),
+                None => format!("no new grant fixes this: {}", word(&refusal.reason)),
+            }))
         }
     }
-    if operation.id == UNCLASSIFIED {
-        text += &comment(
-            "Careful: the pack doesn't know this request, so this covers every one that it doesn't know.",
-        );
-        text += &comment("An operation in a pack of your own would be narrower.");
-    }
-    if let Some(next) = operation.prepares.first() {
-        text += &comment(&format!(
-            "This only prepares for {next}. If that is refused next, allow its receipt too."
-        ));
-    }
-    if !unresolved.is_empty() {
-        text += &comment(&format!(
-            "Careful: any {} will do, as the request left that unresolved.",
-            unresolved.join(", ")
-        ));
-    }
-    if !request.unknown.is_empty() {
-        let names = request.unknown.join(", ");
-        text += &comment(&format!(
-            "Careful: any {names} will do, as the receipt lacks that. Narrow `at` if you can."
-        ));
-    }
-    text += &format!("[[agent.{}.grant]]\nconnection = {}\n", key(agent), string(&connection.name));
-    text += &format!("{} = [{}]\n", operation.kind(), string(&operation.id));
-    if !at.is_empty() {
-        text += &format!("at = {{ {} }}\n", at.join(", "));
-    }
-    if let Some(reach) = reach.filter(|_| operation.write().is_some()) {
-        text += &format!("reach = \"{reach}\"\n");
-        if let Some(ask) = possible_raise(request, connection).filter(|ask| *ask > reach) {
-            text += &format!("ask = \"{ask}\"  # a zone may raise it, by what the receipt lacks\n");
-        }
-    }
-    text
-}
-
-/// The furthest that a zone could raise the write by a parameter that is not known.
-fn possible_raise(request: &Request, connection: &Connection) -> Option<Reach> {
-    (connection.pack.zones.iter().chain(&connection.zones))
-        .filter(|zone| zone.operations.contains(&request.call.operation))
-        .filter(|zone| zone.at.iter().any(|(name, _)| request.unknown.contains(name)))
-        .filter_map(|zone| zone.raise_to)
-        .max()
 }
