@@ -78,7 +78,7 @@ pub(super) fn run(home: &Home, args: &Args, out: &mut Output) -> Result<()> {
 
     if let (Some(method), Some(url)) = (&args.method, &args.url) {
         let explanation = explain(method, url, &[], body);
-        return Ok(out.either(&explanation, || explanation.long())?);
+        return Ok(out.either(&explanation, || explanation.long() + &explanation.hint())?);
     }
     for (number, line) in (1..).zip(io::stdin().lines()) {
         let line = line.context("can't read standard input")?;
@@ -121,6 +121,11 @@ impl Explanation {
             );
         }
         text.extend(self.why.iter().enumerate().map(|(at, why)| row(if at == 0 { "why" } else { "" }, why)));
+        text
+    }
+
+    fn hint(&self) -> String {
+        let mut text = String::new();
         if !self.not_looked_up.is_empty() {
             text += &row(
                 "offline",

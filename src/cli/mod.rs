@@ -6,6 +6,7 @@ mod approvals;
 mod check;
 mod console;
 mod explain;
+mod generate;
 mod init;
 mod learn;
 mod log;
@@ -15,6 +16,7 @@ mod replay;
 mod run;
 mod serve;
 mod summary;
+mod test;
 mod verify;
 mod view;
 
@@ -88,10 +90,18 @@ enum Command {
     Learn(learn::Args),
     /// Decide past requests again, and list each verdict that would change. Name the new config with --config
     Replay(replay::Args),
+    /// Run policy tests against the config, offline
+    Test(test::Args),
     /// Check the ledger's chains and signatures, or an export's
     Verify(verify::Args),
     /// Print the whole ledger, signed, for `verify` on another machine
     Export,
+    /// Print the JSON Schema of the config, of a pack or of policy tests
+    Schema(generate::Schema),
+    /// Print a shell's completions
+    Completions(generate::Completions),
+    /// Print the man page
+    Man(generate::Man),
 }
 
 pub fn main() -> ExitCode {
@@ -130,6 +140,7 @@ fn run(cli: Cli, out: &mut Output) -> Result<ExitCode> {
             Command::Verify(args) => return verify::run(home, &args, out).await,
             Command::Run(args) => return run::run(home, args).await,
             Command::Replay(args) => return replay::run(home, args, out).await,
+            Command::Test(args) => return test::run(home, cli.config.is_some(), args, out),
             Command::Serve => serve::run(home, out).await,
             Command::Explain(args) => explain::run(home, &args, out),
             Command::Pack(command) => pack::run(home, command, out),
@@ -144,6 +155,9 @@ fn run(cli: Cli, out: &mut Output) -> Result<ExitCode> {
             Command::Init(args) => init::run(home, &args, out).await,
             Command::Allow(args) => allow::run(home, &args, out).await,
             Command::Learn(args) => learn::run(home, args, out).await,
+            Command::Schema(args) => generate::schema(&args, out),
+            Command::Completions(args) => generate::completions(&args, out),
+            Command::Man(args) => generate::man(&args, out),
             Command::Export => verify::export(home, out).await,
         }
         .map(|()| ExitCode::SUCCESS)

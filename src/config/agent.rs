@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use compact_str::format_compact;
-use toml::Spanned;
 
 use super::{
     Problem, conditions,
     file::{AgentEntry, BudgetEntry, DenyEntry, GrantEntry, Mark},
     selection::Selections,
-    values::{Either, Name, decimal, parsed},
+    values::{Either, Name, Spanned, decimal, parsed},
 };
 use crate::{
     model::{Digest, Labels, Reach, Text},

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::{Spanned, Value};
+use toml::Value;
 
 use super::{
     Problem,
-    values::{List, Name, Table, Word, decimal},
+    schema::{Condition, Map},
+    values::{List, Name, Spanned, Table, Word, decimal},
 };
 use crate::{
     model::{FieldPath, Pattern, Reach, Text},
@@ -19,10 +21,11 @@ pub(super) type Conditions = Table<Spanned<Value>>;
 /// `"*"` leaves these out: they are granted by name.
 const BY_NAME_ONLY: [&str; 3] = ["secrets", "admin", UNCLASSIFIED];
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct ZoneEntry {
     #[serde(default)]
+    #[schemars(with = "Map<Condition>")]
     at: Conditions,
     write: Option<List>,
     lower_to: Option<Word<Reach>>,

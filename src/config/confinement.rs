@@ -27,7 +27,7 @@ pub struct Files {
     pub home: Option<PathBuf>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `read`, `write` or `home`")]
 pub(super) struct FilesEntry {
     read: Option<List>,

@@ -11,14 +11,13 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use http::{HeaderValue, Method};
 use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
-use toml::Spanned;
 
 use super::{
     Problem, beside, conditions,
     discreet::{Node, Written},
     file::ConnectionEntry,
     secret::{self, SecretSource},
-    values::{Name, all_parsed, items},
+    values::{Name, Spanned, all_parsed, items},
 };
 use crate::{
     model::{Origin, OriginPattern, Scheme, Visibility},
@@ -74,7 +73,7 @@ pub(super) fn compile(
     name: &Name,
     entry: &ConnectionEntry,
     pack: Arc<Pack>,
-    config: &Path,
+    (config, connects): (&Path, bool),
     remarks: &mut Vec<Problem>,
 ) -> Result<(Connection, Access), Problem> {
     let pack = placed(pack, entry)?;
@@ -144,6 +143,9 @@ pub(super) fn compile(
     };
     let holding = |written: &Name, label: &str| {
         let path = beside(config, written.get_ref());
+        if !connects {
+            return Ok(path);
+        }
         let unreadable = |error| Problem::at(written, format!("can't read {}: {error}", path.display()));
         let pem = std::fs::read(&path).map_err(unreadable)?;
         if memchr::memmem::find(&pem, &format!("{label}-----").into_bytes()).is_none() {

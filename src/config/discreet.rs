@@ -9,9 +9,11 @@ use serde::{
     Deserialize, Deserializer,
     de::{self, value},
 };
-use toml::Spanned;
 
-use super::{Period, Problem, values::Table};
+use super::{
+    Period, Problem,
+    values::{Spanned, Table},
+};
 
 pub(super) type Node = Spanned<Written>;
 

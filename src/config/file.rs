@@ -5,35 +5,46 @@ use std::{
     time::Duration,
 };
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::{Spanned, Value};
+use toml::Value;
 
 use super::{
     ConsoleSettings, Notify, Problem, Settings,
     conditions::{Conditions, ZoneEntry},
     confinement::FilesEntry,
     discreet::Node,
-    values::{Either, List, Name, Period, Size, Table, Word, parsed},
+    schema::{Condition, Credential, FieldCondition, Fields, Map, TextOrFalse},
+    values::{Either, List, Name, Period, Size, Spanned, Table, Word, parsed},
 };
 use crate::{
     model::{Origin, Reach, Scheme, Visibility},
     policy::Flow,
 };
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct File {
+    /// The proxy's address. Default: 127.0.0.1:8642.
     listen: Option<Name>,
     #[serde(default)]
     cleartext_tokens: bool,
+    #[schemars(with = "Option<TextOrFalse>")]
     console: Option<Spanned<Value>>,
     console_url: Option<Name>,
+    /// How long a held request waits before it gets `approval_pending`.
     approval_wait: Option<Period>,
+    /// How long a person has to decide.
     hold_expiry: Option<Period>,
+    /// How long an unused approval stays good.
     approval_expiry: Option<Period>,
+    /// How long a view stays open.
     view_expiry: Option<Period>,
+    /// How long a creation blocks its repeats.
     duplicate_window: Option<Period>,
+    /// Tells someone of a held request.
     notify: Option<Spanned<NotifyEntry>>,
+    #[schemars(with = "Option<TextOrFalse>")]
     pub parent_proxy: Option<Spanned<Value>>,
     #[serde(default)]
     pub connection: Table<ConnectionEntry>,
@@ -41,41 +52,50 @@ pub(super) struct File {
     pub agent: Table<AgentEntry>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "`{ command = [\"…\"] }` or `{ webhook = \"https://…\" }`")]
 struct NotifyEntry {
     command: Option<Either<String, Vec<String>>>,
     webhook: Option<Name>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct ConnectionEntry {
+    /// Default: the connection's name.
     pub pack: Option<Name>,
+    /// Default: the pack's. `https://*.example.com` is a wildcard.
     pub origin: Option<List>,
+    /// The non-public addresses or networks that it may be at.
     pub addresses: Option<List>,
+    /// A PEM file of further roots to trust for it.
     pub ca: Option<Name>,
+    /// Where its secret comes from.
+    #[schemars(with = "Option<Credential>")]
     pub credential: Option<Node>,
     pub client_certificate: Option<Spanned<CertificateEntry>>,
     pub region: Option<String>,
     pub root: Option<Name>,
     pub endpoint: Option<Name>,
+    #[schemars(with = "Option<TextOrFalse>")]
     pub parent_proxy: Option<Spanned<Value>>,
+    /// With `public`, a view that holds private data may not write to it or make model calls on it.
     pub accepts: Option<Word<Visibility>>,
     #[serde(default)]
     pub timeout: TimeoutEntry,
+    /// Changes the reach of writes, by where they land.
     #[serde(default)]
     pub zone: Vec<Spanned<ZoneEntry>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `cert` and `key`")]
 pub(super) struct CertificateEntry {
     pub cert: Name,
     pub key: Option<Name>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `connect`, `first_byte` or `idle`")]
 pub(super) struct TimeoutEntry {
     pub connect: Option<Period>,
@@ -83,9 +103,10 @@ pub(super) struct TimeoutEntry {
     pub idle: Option<Period>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct AgentEntry {
+    /// With `private`, its views start out holding private data.
     pub holds: Option<Word<Visibility>>,
     #[serde(default)]
     pub files: FilesEntry,
@@ -94,63 +115,79 @@ pub(super) struct AgentEntry {
     pub variables: Table<String>,
     #[serde(default)]
     pub grant: Vec<Spanned<GrantEntry>>,
+    /// A deny beats every grant.
     #[serde(default)]
     pub deny: Vec<Spanned<DenyEntry>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct GrantEntry {
     pub connection: Name,
+    /// Scopes or operation ids.
     pub read: Option<List>,
+    /// Scopes or operation ids.
     pub write: Option<List>,
+    /// Conditions on parameters.
     #[serde(default)]
+    #[schemars(with = "Map<Condition>")]
     pub at: Conditions,
+    /// The fields that are shown, or `all`. Default: the pack's.
+    #[schemars(with = "Option<Fields>")]
     pub fields: Option<Spanned<Either<String, Vec<Name>>>>,
+    /// Conditions on each record's fields. Other records are left out.
     #[serde(default, rename = "where")]
+    #[schemars(with = "Map<FieldCondition>")]
     pub only: Conditions,
+    /// `header` turns fences off.
     pub mark: Option<Word<Mark>>,
+    /// Per view, or with `per` per agent and window.
     pub budget: Option<Spanned<BudgetEntry>>,
     pub rate: Option<Spanned<RateEntry>>,
+    /// Writes go unattended up to here. Default: `isolated`.
     pub reach: Option<Spanned<Word<Reach>>>,
+    /// Writes are held for a person up to here, and refused beyond.
     pub ask: Option<Spanned<Word<Reach>>>,
+    /// A write needs no earlier read.
     #[serde(default)]
     pub blind: bool,
     pub flow: Option<Word<Flow>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Mark {
     Fence,
     Header,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `requests`, `items`, `bytes` or `sum`")]
 pub(super) struct BudgetEntry {
     pub requests: Option<u64>,
     pub items: Option<u64>,
     pub bytes: Option<Size>,
     #[serde(default)]
+    #[schemars(with = "Map<f64>")]
     pub sum: Conditions,
     pub per: Option<Period>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "`{ requests = 60, per = \"1m\" }`")]
 pub(super) struct RateEntry {
     pub requests: u64,
     pub per: Period,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct DenyEntry {
     pub connection: Name,
     pub read: Option<List>,
     pub write: Option<List>,
     #[serde(default)]
+    #[schemars(with = "Map<Condition>")]
     pub at: Conditions,
 }
 

@@ -10,8 +10,10 @@ mod file;
 mod home;
 mod pack;
 mod problem;
+pub mod schema;
 mod secret;
 mod selection;
+mod suite;
 mod values;
 
 use std::{
@@ -30,6 +32,7 @@ pub use pack::Library;
 pub use problem::Report;
 use problem::{Problem, Source};
 pub use secret::{Endpoint, GitHubApp, Google, OAuth, SecretCommand, SecretSource};
+pub use suite::{Step, Suite, Test};
 pub use values::Period;
 
 use crate::{
@@ -73,7 +76,10 @@ pub enum Notify {
 impl Config {
     pub fn load(home: &Home) -> Result<Self, Report> {
         let stamp = home.stamp();
-        Ok(Self { stamp, ..Self::compile(&Source::read(&home.config)?, &mut Library::new(&home.rules()))? })
+        Ok(Self {
+            stamp,
+            ..Self::compile(&Source::read(&home.config)?, &mut Library::new(&home.rules()), true)?
+        })
     }
 
     /// Also compiles the operator's packs that no connection uses.
@@ -89,7 +95,12 @@ impl Config {
 
     /// For trying many texts, since each pack is compiled once. The policy's digest covers all of `packs`.
     pub fn parse_with(text: &str, path: &Path, packs: &mut Library) -> Result<Self, Report> {
-        Self::compile(&Source::new(path.to_owned(), text), packs)
+        Self::compile(&Source::new(path.to_owned(), text), packs, true)
+    }
+
+    /// For deciding only, so the certificates that it names need not be there.
+    pub fn policy_alone(path: &Path, rules: &Path) -> Result<Policy, Report> {
+        Ok(Self::compile(&Source::read(path)?, &mut Library::new(rules), false)?.policy)
     }
 
     /// Every file that a credential comes from. `run` keeps them out of the agent's reach.
@@ -123,7 +134,7 @@ impl Config {
         self.access.iter().filter_map(|access| access.credential.as_ref())
     }
 
-    fn compile(source: &Source, packs: &mut Library) -> Result<Self, Report> {
+    fn compile(source: &Source, packs: &mut Library, connects: bool) -> Result<Self, Report> {
         let file: file::File = source.parse()?;
         let locate = |problem: Problem| source.report(&problem);
         let mut remarks = Vec::new();
@@ -131,7 +142,8 @@ impl Config {
 
         for (index, (name, entry)) in file.connection.iter().enumerate() {
             let pack = packs.get(entry.pack.as_ref().unwrap_or(name), source)?;
-            let compiled = connection::compile(index, name, entry, pack, &source.path, &mut remarks);
+            let compiled =
+                connection::compile(index, name, entry, pack, (&source.path, connects), &mut remarks);
             let (connection, mut reached) = compiled.map_err(locate)?;
             reached.parent = connection::parent(entry.parent_proxy.as_ref().or(file.parent_proxy.as_ref()))
                 .map_err(locate)?;

@@ -1,6 +1,14 @@
 //! The kinds of value that both config files and packs hold.
 
-use std::{collections::BTreeMap, fmt, marker::PhantomData, ops::Range, str::FromStr, time::Duration};
+use std::{
+    borrow::Borrow,
+    collections::BTreeMap,
+    fmt,
+    marker::PhantomData,
+    ops::{Deref, Range},
+    str::FromStr,
+    time::Duration,
+};
 
 use jiff::{Span, SpanRelativeTo};
 use rust_decimal::{Decimal, prelude::ToPrimitive};
@@ -8,12 +16,54 @@ use serde::{
     Deserialize, Deserializer,
     de::{self, DeserializeOwned, IntoDeserializer, value},
 };
-use toml::Spanned;
 
 use super::Problem;
 
 pub(super) type Name = Spanned<String>;
 pub(super) type Table<T> = BTreeMap<Name, T>;
+
+/// A value with its place in the file. It is `toml`'s, which has no JSON Schema.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[serde(transparent)]
+pub(super) struct Spanned<T>(toml::Spanned<T>);
+
+impl<T> Spanned<T> {
+    pub fn new(span: Range<usize>, value: T) -> Self {
+        Self(toml::Spanned::new(span, value))
+    }
+
+    pub fn span(&self) -> Range<usize> {
+        self.0.span()
+    }
+
+    pub fn get_ref(&self) -> &T {
+        self.0.get_ref()
+    }
+
+    pub fn into_inner(self) -> T {
+        self.0.into_inner()
+    }
+}
+
+impl<T> Deref for Spanned<T> {
+    type Target = toml::Spanned<T>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl Borrow<str> for Name {
+    fn borrow(&self) -> &str {
+        self.get_ref()
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.get_ref())
+    }
+}
 
 /// Parses a string that has a place in the file.
 pub(super) fn parsed<T: FromStr<Err: fmt::Display>>(text: &Name) -> Result<T, Problem> {

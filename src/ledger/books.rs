@@ -63,18 +63,22 @@ pub struct Books {
 
 impl Books {
     pub(super) fn new(store: Box<dyn Store>, home: &Path) -> Result<Self> {
-        Ok(Self {
+        Ok(Self::anchored(store, home.to_owned(), Anchor::read(home)?))
+    }
+
+    pub(super) fn anchored(store: Box<dyn Store>, home: PathBuf, anchor: Anchor) -> Self {
+        Self {
             store,
-            home: home.to_owned(),
+            home,
             now: Timestamp::UNIX_EPOCH,
-            anchor: Anchor::read(home)?,
+            anchor,
             line: Vec::new(),
             written_now: None,
             closings: 0,
             draft: Draft::default(),
             cache: HashMap::default(),
             dirty: Vec::new(),
-        })
+        }
     }
 
     pub fn now(&self) -> Timestamp {

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Books, Fault, View, books::State};
 use crate::{
-    model::{Code, Refusal, Text},
+    model::{Code, Param, Refusal, Text, number},
+    pack::Call,
     policy::Limit,
 };
 
@@ -26,6 +27,14 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// What sending the call takes of those limits.
+    pub fn of(call: &Call, limits: &Limits) -> Result<Self, Refusal> {
+        // One GraphQL request can hold any number of mutations.
+        let mutations = call.all().filter(|call| call.place.is_some() && call.operation.write().is_some());
+        let requests = if call.graph.is_some() { mutations.count().max(1) as u64 } else { 1 };
+        Ok(Self { requests, sums: sums(call, limits)?, ..Self::default() })
+    }
+
     fn add(&mut self, more: &Self) {
         self.requests += more.requests;
         self.items += more.items;
@@ -35,6 +44,29 @@ impl Usage {
             *sum = sum.saturating_add(*amount);
         }
     }
+}
+
+/// A negative amount would add to the budget, and one that can't be read could be anything.
+fn sums(call: &Call, limits: &Limits) -> Result<BTreeMap<Text, Decimal>, Refusal> {
+    let mut sums = BTreeMap::new();
+    for (name, _) in limits.iter().flat_map(|limit| &limit.sum) {
+        let mut params = call.all().filter_map(|call| call.params.get(name));
+        let sum = params.try_fold(Decimal::ZERO, |sum, param| match param {
+            Param::Known(values) => values.iter().try_fold(sum, |sum, value| {
+                sum.checked_add(number(value).filter(|amount| *amount >= Decimal::ZERO)?)
+            }),
+            Param::Pending | Param::Unresolved => None,
+        });
+        let uncounted = || {
+            Refusal::new(
+                Code::OverBudget,
+                format!("`{name}` is summed against a budget, and this request gives no amount that can be."),
+            )
+            .then(format!("Give `{name}` as a plain number, zero or more."))
+        };
+        sums.insert(name.clone(), sum.ok_or_else(uncounted)?);
+    }
+    Ok(sums)
 }
 
 #[derive(Default, Serialize, Deserialize)]

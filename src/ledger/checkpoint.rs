@@ -113,6 +113,7 @@ fn replace(path: &Path, text: &str) -> io::Result<()> {
 }
 
 /// A copy of the newest checkpoint outside the database, so that cutting the database's tail shows.
+#[derive(Default)]
 pub(super) struct Anchor {
     pub head: Head,
     /// A checkpoint that the open transaction appended.

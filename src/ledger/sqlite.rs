@@ -51,7 +51,18 @@ impl Sqlite {
     pub fn open(home: &Path) -> Result<Self> {
         let path = home.join("viewgate.db");
         let connection = connect(home, &path).map_err(|error| StoreError::at(&path, error))?;
-        Ok(Self {
+        Ok(Self::on(connection, home))
+    }
+
+    /// For state alone: held content and processes are files.
+    pub fn in_memory() -> Result<Self> {
+        let connection = Connection::open_in_memory()?;
+        MIGRATIONS.iter().try_for_each(|step| connection.execute_batch(step))?;
+        Ok(Self::on(connection, Path::new("")))
+    }
+
+    fn on(connection: Connection, home: &Path) -> Self {
+        Self {
             connection,
             home: home.to_owned(),
             data_version: -1,
@@ -59,7 +70,7 @@ impl Sqlite {
             waits: true,
             logged: 0,
             process: None,
-        })
+        }
     }
 
     fn execute(&self, sql: &str, values: impl Params) -> rusqlite::Result<()> {

@@ -9,6 +9,7 @@ pub mod offline;
 pub mod replay;
 mod search;
 pub mod snippet;
+pub mod testing;
 pub mod views;
 
 pub use search::{Criteria, Record};

@@ -138,7 +138,7 @@ pub struct Binding {
 }
 
 /// When a write is held to what its view was shown.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Checked {
     #[default]
@@ -152,7 +152,7 @@ pub enum Checked {
 }
 
 /// An operation's place in an upload that takes several requests.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Resumable {
     Start,

@@ -28,7 +28,7 @@ pub struct Reading {
     pub negotiates: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Paths {
     /// It may or may not decode `%2F` before it routes.
@@ -39,7 +39,7 @@ pub enum Paths {
     Literal,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Bodies {
     #[default]
@@ -52,7 +52,7 @@ pub enum Bodies {
     Xml,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `magic` and `fields`")]
 pub struct Protobuf {
     /// What such a body starts with, before the message.

@@ -42,7 +42,7 @@ pub struct Rule {
 }
 
 /// A name in a flat store, in which slashes are characters like any other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Key {
     Whole,

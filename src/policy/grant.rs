@@ -59,7 +59,7 @@ pub enum Fields {
 }
 
 /// What happens to a far-reaching write once a view holds both a stranger's text and private data.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Flow {
     #[default]

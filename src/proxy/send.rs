@@ -1,9 +1,8 @@
 //! Injecting the credential, committing the intent, and sending.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use http::{Response, StatusCode};
-use rust_decimal::Decimal;
 
 use super::{
     bind::{Bound, Check, Tie},
@@ -13,7 +12,7 @@ use super::{
 };
 use crate::{
     ledger::{Intended, Intent, Level, Limits, Settlement, Usage},
-    model::{Code, Outcome, Param, Refusal, Text, number},
+    model::{Outcome, Refusal},
     protocol::range::Range,
     upstream::{Download, Repeat},
 };
@@ -60,11 +59,7 @@ impl Exchange {
     pub async fn intend(&mut self, injected: Injected) -> Result<Option<Cleared>, Refusal> {
         self.arrival.client.is_there()?;
         let (limits, view) = (injected.bound.permit.limits(), self.arrival.standing.view.clone());
-        // One GraphQL request can hold any number of mutations.
-        let mutations =
-            self.call.all().filter(|call| call.place.is_some() && call.operation.write().is_some());
-        let requests = if self.call.graph.is_some() { mutations.count().max(1) as u64 } else { 1 };
-        let usage = Usage { requests, sums: self.sums(&limits)?, ..Usage::default() };
+        let usage = Usage::of(&self.call, &limits)?;
         let approval = self.arrival.notes.approval.clone().filter(|approval| !approval.is_lent);
         if self.call.operation.is_plain_read() && approval.is_none() {
             if !limits.is_empty() {
@@ -98,31 +93,6 @@ impl Exchange {
                 Ok(None)
             }
         }
-    }
-
-    /// A negative amount would add to the budget, and one that can't be read could be anything.
-    fn sums(&self, limits: &Limits) -> Result<BTreeMap<Text, Decimal>, Refusal> {
-        let mut sums = BTreeMap::new();
-        for (name, _) in limits.iter().flat_map(|limit| &limit.sum) {
-            let mut params = self.call.all().filter_map(|call| call.params.get(name));
-            let sum = params.try_fold(Decimal::ZERO, |sum, param| match param {
-                Param::Known(values) => values.iter().try_fold(sum, |sum, value| {
-                    sum.checked_add(number(value).filter(|amount| *amount >= Decimal::ZERO)?)
-                }),
-                Param::Pending | Param::Unresolved => None,
-            });
-            let uncounted = || {
-                Refusal::new(
-                    Code::OverBudget,
-                    format!(
-                        "`{name}` is summed against a budget, and this request gives no amount that can be."
-                    ),
-                )
-                .then(format!("Give `{name}` as a plain number, zero or more."))
-            };
-            sums.insert(name.clone(), sum.ok_or_else(uncounted)?);
-        }
-        Ok(sums)
     }
 
     pub async fn send(

@@ -3,13 +3,12 @@
 use std::{collections::hash_map::Entry, sync::Arc};
 
 use foldhash::HashMap;
-use toml::Spanned;
 
 use super::file::PackFile;
 use crate::{
     config::{
         Problem,
-        values::{List, Name, items, parsed},
+        values::{List, Name, Spanned, items, parsed},
     },
     model::FieldPath,
 };

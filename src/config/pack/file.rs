@@ -2,71 +2,75 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::{Spanned, Value};
+use toml::Value;
 
 use crate::{
     config::{
         conditions::{Conditions, ZoneEntry},
-        values::{Either, List, Name, Table, Word},
+        schema::{Any, Condition, Map, TextOrFalse},
+        values::{Either, List, Name, Spanned, Table, Word},
     },
     model::{Reach, Text},
     pack::{Bodies, Checked, Key, Paths, Protobuf, Protocol},
 };
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct PackFile {
-    /// [`super::files`] has followed it.
+pub(in crate::config) struct PackFile {
+    /// Another pack, whose files are added.
     #[serde(rename = "extends")]
     _extends: Option<Name>,
-    pub system: Option<String>,
-    pub origin: Option<List>,
-    pub auth: Option<Spanned<AuthEntry>>,
-    pub key_slots: Option<List>,
-    pub ambiguous: Option<List>,
-    pub context: Option<List>,
-    pub method_override: Option<Name>,
+    pub(super) system: Option<String>,
+    pub(super) origin: Option<List>,
+    pub(super) auth: Option<Spanned<AuthEntry>>,
+    pub(super) key_slots: Option<List>,
+    pub(super) ambiguous: Option<List>,
+    pub(super) context: Option<List>,
+    pub(super) method_override: Option<Name>,
     #[serde(default)]
-    pub subdomains: bool,
-    pub paths: Option<Word<Paths>>,
-    pub query_keys: Option<Vec<Text>>,
-    pub bodies: Option<Word<Bodies>>,
-    pub protobuf: Option<Protobuf>,
+    pub(super) subdomains: bool,
+    pub(super) paths: Option<Word<Paths>>,
+    #[schemars(with = "Option<Vec<String>>")]
+    pub(super) query_keys: Option<Vec<Text>>,
+    pub(super) bodies: Option<Word<Bodies>>,
+    pub(super) protobuf: Option<Protobuf>,
     #[serde(default)]
-    pub negotiates: bool,
-    pub placeholder: Option<PlaceholderEntry>,
-    pub probe: Option<Name>,
-    pub fold: Option<List>,
-    pub fold_separators: Option<List>,
-    pub withhold: Option<List>,
-    pub reveal: Option<String>,
-    pub plain: Option<List>,
-    pub always: Option<List>,
-    pub error_fields: Option<List>,
+    pub(super) negotiates: bool,
+    pub(super) placeholder: Option<PlaceholderEntry>,
+    pub(super) probe: Option<Name>,
+    pub(super) fold: Option<List>,
+    pub(super) fold_separators: Option<List>,
+    pub(super) withhold: Option<List>,
+    pub(super) reveal: Option<String>,
+    pub(super) plain: Option<List>,
+    pub(super) always: Option<List>,
+    pub(super) error_fields: Option<List>,
     #[serde(default)]
-    pub learn: LearnEntry,
+    pub(super) learn: LearnEntry,
     #[serde(default)]
-    pub failed: Conditions,
+    #[schemars(with = "Map<Condition>")]
+    pub(super) failed: Conditions,
     #[serde(default)]
-    pub refusal: serde_json::Map<String, serde_json::Value>,
+    pub(super) refusal: serde_json::Map<String, serde_json::Value>,
     #[serde(default)]
-    pub client: Vec<ClientEntry>,
+    pub(super) client: Vec<ClientEntry>,
     #[serde(default)]
-    pub shape: BTreeMap<String, ShapeEntry>,
+    pub(super) shape: BTreeMap<String, ShapeEntry>,
     #[serde(default, rename = "type")]
-    pub types: Table<super::graphql::TypeEntry>,
+    pub(super) types: Table<super::graphql::TypeEntry>,
     #[serde(default)]
-    pub lookup: BTreeMap<String, LookupEntry>,
+    pub(super) lookup: BTreeMap<String, LookupEntry>,
     #[serde(default)]
-    pub group: Vec<GroupEntry>,
+    pub(super) group: Vec<GroupEntry>,
     #[serde(default)]
-    pub zone: Vec<Spanned<ZoneEntry>>,
+    pub(super) zone: Vec<Spanned<ZoneEntry>>,
     #[serde(default)]
-    pub operation: Vec<Spanned<OperationEntry>>,
+    pub(super) operation: Vec<Spanned<OperationEntry>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `header`, `basic`, `query`, `form` or `sigv4`")]
 pub(super) struct AuthEntry {
     pub header: Option<Name>,
@@ -77,7 +81,7 @@ pub(super) struct AuthEntry {
     pub sigv4: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `pin`, `far`, `folder` or `most`")]
 pub(super) struct LearnEntry {
     pub pin: Option<List>,
@@ -86,7 +90,7 @@ pub(super) struct LearnEntry {
     pub most: Option<List>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `env`")]
 pub(super) struct PlaceholderEntry {
     pub env: Option<List>,
@@ -99,14 +103,14 @@ pub(super) struct PlaceholderEntry {
     pub files: BTreeMap<String, String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct ShapeEntry {
     pub fields: Option<List>,
     pub prose: Option<List>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct LookupEntry {
     pub route: Name,
@@ -118,17 +122,19 @@ pub(super) struct LookupEntry {
     pub cursor: Option<CursorEntry>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `field` and `query`")]
 pub(super) struct CursorEntry {
     pub field: Name,
     pub query: Name,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct ClientEntry {
+    #[schemars(with = "Option<List>")]
     pub user_agent: Option<Spanned<Value>>,
+    #[schemars(with = "Option<List>")]
     pub path: Option<Spanned<Value>>,
     #[serde(default)]
     pub upgrade: bool,
@@ -137,7 +143,7 @@ pub(super) struct ClientEntry {
     pub headers: Table<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `field` and `at`")]
 pub(super) struct CapEntry {
     pub field: Name,
@@ -147,7 +153,7 @@ pub(super) struct CapEntry {
 pub(super) type ParamEntries = Table<Spanned<Value>>;
 pub(super) type BulkEntry = Either<bool, Vec<String>>;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct GroupEntry {
     /// With a name, it applies only to the operations that list it in `groups`.
@@ -156,6 +162,7 @@ pub(super) struct GroupEntry {
     pub prefix: String,
     pub host: Option<List>,
     #[serde(default)]
+    #[schemars(with = "Map<Either<List, RuleEntry>>")]
     pub params: ParamEntries,
     pub authors: Option<Name>,
     pub visibility: Option<Name>,
@@ -165,16 +172,17 @@ pub(super) struct GroupEntry {
     pub alias: Vec<AliasEntry>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct AliasEntry {
     pub prefix: String,
     #[serde(default)]
+    #[schemars(with = "Map<Either<List, RuleEntry>>")]
     pub params: ParamEntries,
 }
 
 /// The long form of a parameter. Its short forms are a source, or a list of them, for `from`.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct RuleEntry {
     pub from: Option<Either<String, Vec<String>>>,
@@ -196,7 +204,7 @@ pub(super) struct RuleEntry {
     pub aka: Vec<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct OperationEntry {
     pub id: Option<Name>,
@@ -207,11 +215,13 @@ pub(super) struct OperationEntry {
     pub groups: Option<List>,
     pub host: Option<List>,
     #[serde(default)]
+    #[schemars(with = "Map<Condition>")]
     pub when: Conditions,
     pub upgrade: Option<String>,
     pub read: Option<Name>,
     pub write: Option<Name>,
     #[serde(default)]
+    #[schemars(with = "Map<Either<List, RuleEntry>>")]
     pub params: ParamEntries,
     pub bulk: Option<BulkEntry>,
     pub auth: Option<Spanned<AuthEntry>>,
@@ -226,6 +236,7 @@ pub(super) struct OperationEntry {
     pub spools: bool,
     pub carries: Option<Word<Protocol>>,
     pub also: Option<List>,
+    #[schemars(with = "Option<Map<Condition>>")]
     pub failed: Option<Conditions>,
     pub fields: Option<List>,
     pub prose: Option<List>,
@@ -250,10 +261,12 @@ pub(super) struct OperationEntry {
     pub discloses: bool,
     pub escapes: Option<Either<bool, Vec<String>>>,
     pub effects: Option<String>,
+    #[schemars(with = "Option<Map<Any>>")]
     pub answer: Option<Spanned<Value>>,
 
     pub reach: Option<Spanned<Word<Reach>>>,
     pub floor: Option<Spanned<Word<Reach>>>,
+    #[schemars(with = "Option<TextOrFalse>")]
     pub undo: Option<Spanned<Value>>,
     pub binds: Option<Name>,
     pub check: Option<Word<Checked>>,
@@ -271,14 +284,14 @@ pub(super) struct OperationEntry {
     pub same: Option<List>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `field`")]
 pub(super) struct ContentEntry {
     pub field: Name,
     pub encoding: Option<Word<Encoding>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Encoding {
     Text,

@@ -33,7 +33,7 @@ impl Files {
             if source.text.contains("extends")
                 && let Some(name) = source.parse::<Head>()?.extends
             {
-                base = Some(moved(name, start, |name| name));
+                base = Some(Name::new(name.span().start + start..name.span().end + start, name.into_inner()));
             }
             self.sources.push(source);
         }

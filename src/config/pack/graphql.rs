@@ -3,13 +3,15 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use regex::Regex;
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::{Spanned, Value};
+use toml::Value;
 
 use crate::{
     config::{
         Problem,
-        values::{Either, List, Name, Table, items, parsed},
+        schema::Map,
+        values::{Either, List, Name, Spanned, Table, items, parsed},
     },
     model::Text,
     pack::graphql::{Case, Described, Graph, Kind, Link, Resource, Type},
@@ -18,7 +20,7 @@ use crate::{
 /// Deeper than any pack layers its types, so reaching it means that one is built on itself.
 const MAX_NESTING: usize = 8;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct TypeEntry {
     of: Option<List>,
@@ -32,6 +34,7 @@ pub(super) struct TypeEntry {
     #[serde(default)]
     rest: Table<Name>,
     #[serde(default)]
+    #[schemars(with = "Map<Either<Either<String, CaseEntry>, Vec<Either<String, CaseEntry>>>>")]
     links: Table<Spanned<Value>>,
     #[serde(default)]
     on: Table<Name>,
@@ -43,13 +46,16 @@ pub(super) struct TypeEntry {
     shows: Option<List>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct CaseEntry {
     to: String,
+    #[schemars(with = "Map<String>")]
     when: BTreeMap<Text, String>,
+    #[schemars(with = "Map<String>")]
     unless: BTreeMap<Text, String>,
     also: String,
+    #[schemars(with = "Map<serde_json::Value>")]
     with: BTreeMap<Text, serde_json::Value>,
     through: bool,
 }

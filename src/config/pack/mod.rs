@@ -13,16 +13,16 @@ mod routes;
 
 use std::sync::Arc;
 
-use file::{AuthEntry, PackFile};
+use file::AuthEntry;
+pub(super) use file::PackFile;
 use http::{HeaderValue, header::AUTHORIZATION};
 pub use library::Library;
 pub(super) use library::own_files;
 use routes::request_line;
-use toml::Spanned;
 
 use super::{
     Problem, conditions,
-    values::{all_parsed, items, parsed},
+    values::{Spanned, all_parsed, items, parsed},
 };
 use crate::{
     model::Text,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::{Method, StatusCode};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
-use toml::{Spanned, Value};
+use toml::Value;
 
 use super::{
     auth,
@@ -15,7 +15,7 @@ use super::{
 use crate::{
     config::{
         Problem, conditions,
-        values::{Either, List, Name, all_parsed, items, parsed},
+        values::{Either, List, Name, Spanned, all_parsed, items, parsed},
     },
     model::{Codec, FieldPath, Labels, Pattern, Step, Text},
     pack::{

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use http::{Method, StatusCode};
 use regex::Regex;
 use serde::Deserialize;
-use toml::{Spanned, Value};
+use toml::Value;
 
 use super::{
     fields::Expanded,
@@ -15,7 +15,7 @@ use super::{
 use crate::{
     config::{
         Problem, conditions,
-        values::{Either, Name, items, parsed},
+        values::{Either, Name, Spanned, items, parsed},
     },
     model::{FieldPath, Pattern, Text},
     pack::{Lookup, Route, Rule, Sift, Source},

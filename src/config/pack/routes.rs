@@ -1,13 +1,12 @@
 //! The routes that one `[[operation]]` stands for, and the routers that find them.
 
 use http::Method;
-use toml::Spanned;
 
 use super::file::{OperationEntry, PackFile};
 use crate::{
     config::{
         Problem,
-        values::{List, Name},
+        values::{List, Name, Spanned},
     },
     model::Text,
     pack::{ELSEWHERE, Operation, Router},

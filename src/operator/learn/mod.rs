@@ -202,6 +202,12 @@ impl Learner<'_> {
         let mut grants = merge::merged(needs);
         grants.retain(|(need, _)| !adds || need.from.is_none());
         let mut draft = print::heading(requests, &agents, adds, options.whole);
+        let commented_out = grants.iter().filter(|(need, _)| !need.is_safe).count();
+        if commented_out > 0 {
+            draft += &snippet::comment(
+                "A grant that is commented out could not be held to a place. Without it, its requests are refused.",
+            );
+        }
         if options.only != Some(Only::Allowed) {
             draft.extend(connections.into_values());
         }
@@ -219,7 +225,6 @@ impl Learner<'_> {
         }
         let whole = format!("{}\n\n{draft}", rest.trim_end());
         drafter.compile(&whole)?;
-        let commented_out = grants.iter().filter(|(need, _)| !need.is_safe).count();
         let toml = if options.whole { whole } else { draft };
         Ok(Learned { requests, agents, grants: grants.len() - commented_out, commented_out, left_out, toml })
     }

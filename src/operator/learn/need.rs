@@ -15,7 +15,7 @@ use crate::{
         snippet::{globs, literal},
     },
     pack::{Call, Operation, UNCLASSIFIED},
-    policy::{Connection, Decision, Grant, Verdict, reach_between},
+    policy::{Connection, Decision, Flow, Grant, Verdict, reach_between},
 };
 
 /// From this many on, the files of a folder stand for the folder.
@@ -130,6 +130,7 @@ pub(super) fn of(
                 Some(condition) => drop(need.at.insert(name.clone(), condition)),
                 None => unresolved.push(name.as_str()),
             },
+            Some(Param::Unresolved) if has_a_pinned_twin(call, name, &pins) => {}
             Some(Param::Unresolved) => unresolved.push(name),
             Some(Param::Pending) => unknown.push(name.as_str()),
         }
@@ -172,6 +173,14 @@ pub(super) fn of(
     Ok((need, seen))
 }
 
+/// Whether the same text is pinned under another name, as a URI is that is no file's `path`.
+fn has_a_pinned_twin(call: &Call, name: &str, pins: &[(Text, Pin)]) -> bool {
+    let sources = |name: &str| call.operation.rule(name).map(|rule| &rule.sources);
+    let mut pinned =
+        pins.iter().filter(|(other, pin)| *pin == Pin::Value && call.params.single(other).is_some());
+    pinned.any(|(other, _)| sources(other) == sources(name))
+}
+
 /// The grant that covers the call now, and whether the call is held.
 fn covering(judge: &Judge<'_>, connection: &Connection, call: &Call) -> Result<(Option<Arc<Grant>>, bool)> {
     let Decision::Made { verdict, .. } = judge.decide(connection, call) else { return Ok((None, false)) };
@@ -179,7 +188,7 @@ fn covering(judge: &Judge<'_>, connection: &Connection, call: &Call) -> Result<(
         Verdict::Allow(permit) => Ok((permit.grants().first().cloned(), false)),
         Verdict::Hold(permit, _) => {
             let grant = permit.grants().first().cloned();
-            let waives = grant.as_ref().is_some_and(|grant| grant.flow == crate::policy::Flow::Record);
+            let waives = grant.as_ref().is_some_and(|grant| grant.flow == Flow::Record);
             Ok((grant, !waives))
         }
         Verdict::Refuse(refusal) if refusal.is_denied => Err(Error::said(format!(

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::Call;
 use crate::model::Refusal;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Protocol {
     Graphql,

@@ -128,6 +128,16 @@ impl Push {
         body
     }
 
+    /// A body that moves those refs, or deletes one that starts with a colon. It has no objects.
+    pub fn asking_for<'r>(refs: impl Iterator<Item = &'r str>) -> Vec<u8> {
+        let mut body = Vec::new();
+        for name in refs {
+            let (new, name) = name.strip_prefix(':').map_or(("2", name), |name| ("0", name));
+            packet::put_line(&mut body, format_args!("{} {} {name}", "1".repeat(40), new.repeat(40)));
+        }
+        [&body, packet::FLUSH].concat()
+    }
+
     /// The commands that the origin's answer says it carried out. `None` if it doesn't say.
     pub fn accepted(&self, answer: &[u8]) -> Option<Vec<&Command>> {
         let is_banded = packet::all(answer).next()?.first().is_some_and(|band| *band <= packet::FATAL);

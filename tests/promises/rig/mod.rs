@@ -161,3 +161,21 @@ impl Rig {
         eventually(text, async || (self.proxy_log().matches(text).count() >= times).then_some(())).await;
     }
 }
+
+/// Whatever traffic a test made, the config that decided it must decide it the same way again.
+impl Drop for Rig {
+    fn drop(&mut self) {
+        if std::thread::panicking() || !self.path("serve.log").exists() {
+            return;
+        }
+        let output = self.command(&["replay", "--json"]).into_std().output().unwrap();
+        let lines = output.stdout.split(|byte| *byte == b'\n');
+        let lines: Vec<Value> = lines.filter_map(|line| serde_json::from_slice(line).ok()).collect();
+        // Some tests end with a config or a ledger that is broken, and so with no counts.
+        let Some(counts) = lines.last().filter(|_| output.status.success()) else { return };
+        let changed =
+            lines.iter().find(|line| line["policy"] == counts["policy"] && line["verdict"] == "changed");
+        let is_tampered_with = || !self.command(&["verify"]).into_std().output().unwrap().status.success();
+        assert!(changed.is_none() || is_tampered_with(), "{changed:?}");
+    }
+}

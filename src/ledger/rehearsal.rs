@@ -1,0 +1,38 @@
+//! Budgets for one view that never existed, counted in memory and by a clock of the caller's.
+
+use std::{path::PathBuf, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{Books, Fault, Limits, StoreError, Usage, View, checkpoint::Anchor, sqlite::Sqlite};
+use crate::shape::Tag;
+
+pub struct Rehearsal {
+    books: Books,
+    view: View,
+}
+
+impl Rehearsal {
+    pub fn new() -> Result<Self, StoreError> {
+        let books = Books::anchored(Box::new(Sqlite::in_memory()?), PathBuf::new(), Anchor::default());
+        let (id, agents, parent, root) = Default::default();
+        let view = View {
+            id,
+            agents,
+            parent,
+            root,
+            tag: Tag::random(),
+            opened_at: books.now,
+            expires_at: Timestamp::MAX,
+        };
+        Ok(Self { books, view })
+    }
+
+    pub fn wait(&mut self, period: Duration) {
+        self.books.now = self.books.after(period);
+    }
+
+    pub fn spend(&mut self, limits: &Limits, usage: &Usage) -> Result<(), Fault> {
+        self.books.spend(&self.view, limits, usage).map(drop)
+    }
+}
