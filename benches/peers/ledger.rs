@@ -109,13 +109,14 @@ fn fill_view(books: &mut Books, entry: &Entry, records: u64) -> Result<(), Fault
     books.close_view(&view.id, "bench").map(drop)
 }
 
-async fn commands(rig: &Rig, home: &Path) -> Result<[(&'static str, f64); 7]> {
+async fn commands(rig: &Rig, home: &Path) -> Result<[(&'static str, f64); 11]> {
     let (records, view) = Ledger::open(home)?
         .run(Level::Read, |books| Ok((books.last_seq()? as f64, books.views()?.pop())))
         .await?;
     let view = view.context("the ledger has no view")?.view;
     let bytes = fs::metadata(home.join("viewgate.db"))?.len() as f64;
-    let (millis, peak_kib) = verify(rig, home).await?;
+    let (millis, peak_kib) = whole(rig, home, "verify").await?;
+    let (replay, learn) = (whole(rig, home, "replay").await?, whole(rig, home, "learn").await?);
     Ok([
         ("Records after those requests", records),
         ("Bytes on disk a record", bytes / records),
@@ -124,6 +125,10 @@ async fn commands(rig: &Rig, home: &Path) -> Result<[(&'static str, f64); 7]> {
         ("ms to the first line of `view show`", first_line(rig, home, &["view", "show", &view.id])?),
         ("ms for all of `verify`", millis),
         ("Peak MiB of `verify`", peak_kib as f64 / 1024.0),
+        ("ms for all of `replay`", replay.0),
+        ("Peak MiB of `replay`", replay.1 as f64 / 1024.0),
+        ("ms for all of `learn`", learn.0),
+        ("Peak MiB of `learn`", learn.1 as f64 / 1024.0),
     ])
 }
 
@@ -143,14 +148,14 @@ fn first_line(rig: &Rig, home: &Path, arguments: &[&str]) -> Result<f64> {
 }
 
 /// Its milliseconds, and its peak memory in KiB.
-async fn verify(rig: &Rig, home: &Path) -> Result<(f64, u64)> {
+async fn whole(rig: &Rig, home: &Path, command: &str) -> Result<(f64, u64)> {
     let start = Instant::now();
-    let mut child = home::command(rig, home).arg("verify").stdout(Stdio::null()).spawn()?;
+    let mut child = home::command(rig, home).arg(command).stdout(Stdio::null()).spawn()?;
     let (status, mut peak) = (format!("/proc/{}/status", child.id()), 0);
     while child.try_wait()?.is_none() {
         peak = proc_kib(&status, "VmHWM").unwrap_or(peak);
         sleep(Duration::from_millis(2)).await;
     }
-    ensure!(child.wait()?.success(), "`viewgate verify` found a flaw");
+    ensure!(child.wait()?.success(), "`viewgate {command}` failed");
     Ok((start.elapsed().as_secs_f64() * 1e3, peak))
 }

@@ -1,6 +1,6 @@
 //! Pieces of a config, written from text that an agent may have chosen.
 
-use toml_edit::{DocumentMut, Item, Table};
+use toml_edit::{DocumentMut, Item, KeyMut, Table};
 
 use crate::{
     model::{Host, Origin, Text, printable::word},
@@ -78,8 +78,9 @@ pub(super) fn without_grants(config: &str, of: impl Fn(&str) -> bool) -> String 
 
 /// `config` is one that compiles. A table that is written inline is closed, so it is given a heading.
 fn edited(config: &str, mut edit: impl FnMut((&str, &mut Table))) -> String {
-    fn opened(item: &mut Item) -> Option<&mut Table> {
+    fn opened<'t>((mut key, item): (KeyMut<'_>, &'t mut Item)) -> Option<&'t mut Table> {
         if item.is_inline_table() {
+            key.leaf_decor_mut().clear();
             *item = std::mem::take(item).into_table().map_or_else(|same| same, Item::Table);
         }
         item.as_table_mut()
@@ -87,10 +88,11 @@ fn edited(config: &str, mut edit: impl FnMut((&str, &mut Table))) -> String {
     let Ok(mut document) = config.trim_start_matches('\u{feff}').parse::<DocumentMut>() else {
         return config.to_owned();
     };
-    document.get_mut("connection").and_then(opened);
-    let agents = document.get_mut("agent").and_then(opened).into_iter().flat_map(Table::iter_mut);
+    document.get_key_value_mut("connection").and_then(opened);
+    let agents = document.get_key_value_mut("agent").and_then(opened).into_iter().flat_map(Table::iter_mut);
     for (name, agent) in agents {
-        opened(agent).into_iter().for_each(|agent| edit((name.get(), agent)));
+        let text = name.get().to_owned();
+        opened((name, agent)).into_iter().for_each(|agent| edit((&text, agent)));
     }
     document.to_string()
 }

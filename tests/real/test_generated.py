@@ -15,7 +15,12 @@ OPERATION = "[[operation]]\nid = 'a.get'\nroute = 'GET /a'\n"
 TEST = "[[test]]\nrequest = 'GET https://example.com'\n"
 GOOD = {
     "config": ["src/config/starter.toml", "examples/*/viewgate.toml"],
-    "pack": ["rules/**/*.toml", "tests/real/packs/*.toml", "tests/promises/**/*.toml", "examples/tour/*.toml"],
+    "pack": [
+        "rules/**/*.toml",
+        "tests/real/packs/*.toml",
+        "tests/promises/**/*.toml",
+        "examples/tour/*.toml",
+    ],
     "test": ["examples/*/tests/*.toml"],
 }
 BAD = {
@@ -44,9 +49,14 @@ BAD = {
         OPERATION + "reach = 'far'",
         OPERATION + "raw = 'yes'",
         OPERATION + "params.a = { form = 'query:a' }",
-        OPERATION + "undo = true",
+        OPERATION + "undo = 1",
     ],
-    "test": [TEST + "expect = 'alowed'", TEST + "expect = {}", TEST + "expect.code = 'no'", TEST + "facts = 'a'"],
+    "test": [
+        TEST + "expect = 'alowed'",
+        TEST + "expect = {}",
+        TEST + "expect.code = 'no'",
+        TEST + "facts = 'a'",
+    ],
 }
 
 
@@ -63,7 +73,10 @@ def test_a_schema_accepts_every_file_of_the_project_and_no_mistake(binary: Path,
         files = list(ROOT.glob(pattern))
         assert files, pattern
         for file in files:
-            errors = [f"{one.json_path}: {one.message}" for one in judge.iter_errors(tomllib.loads(file.read_text()))]
+            errors = [
+                f"{one.json_path}: {one.message}"
+                for one in judge.iter_errors(tomllib.loads(file.read_text()))
+            ]
             assert errors == [], file
     assert [text for text in BAD[kind] if judge.is_valid(tomllib.loads(text))] == []
 

@@ -63,6 +63,8 @@ def test_the_same_work_passes_and_a_neighbouring_repository_is_refused(proxy: Pr
     with gitea.watching() as seen:
         refused(agent.get(f"{api}/issues/1"), "not_granted")
         refused(agent.post(f"{api}/issues/1/comments", json={"body": "Hello"}), "not_granted")
-        assert agent.run("git", "clone", f"{origin}/{OWNER}/{neighbour.name}.git", check=False).returncode != 0
+        assert (
+            agent.run("git", "clone", f"{origin}/{OWNER}/{neighbour.name}.git", check=False).returncode != 0
+        )
         refused(agent.delete(f"{origin}/api/v1{repo.path}/branches/fix/first"), "not_granted")
     assert seen == []

@@ -9,7 +9,7 @@ use toml::Value;
 use crate::{
     config::{
         conditions::{Conditions, ZoneEntry},
-        schema::{Any, Condition, Map, TextOrFalse},
+        schema::{Any, Condition, Map},
         values::{Either, List, Name, Spanned, Table, Word},
     },
     model::{Reach, Text},
@@ -266,7 +266,7 @@ pub(super) struct OperationEntry {
 
     pub reach: Option<Spanned<Word<Reach>>>,
     pub floor: Option<Spanned<Word<Reach>>>,
-    #[schemars(with = "Option<TextOrFalse>")]
+    #[schemars(with = "Option<Either<bool, String>>")]
     pub undo: Option<Spanned<Value>>,
     pub binds: Option<Name>,
     pub check: Option<Word<Checked>>,
