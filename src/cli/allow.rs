@@ -1,23 +1,54 @@
 //! `viewgate allow`: prints the narrowest grant that a request lacked.
 
-use anyhow::Result;
+use std::{fs::File, io, os::fd::AsFd};
 
-use super::{Output, open_ledger, require_config};
+use anyhow::{Context, Result};
+
+use super::{Output, open_ledger, output::word, require_config};
 use crate::{
     config::Home,
-    operator::draft::{Drafter, line_of},
+    ledger::{Filter, Ledger, Level, Row, Search},
+    operator::draft::Drafter,
 };
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// As the refusal, `viewgate log` or a run's summary gives it
-    receipt: String,
+    /// As the refusal, `viewgate log` or a run's summary gives it. Default: the newest refusal
+    receipt: Option<String>,
 }
 
 pub(super) async fn run(home: &Home, args: &Args, out: &mut Output) -> Result<()> {
     require_config(home)?;
     let ledger = open_ledger(home)?;
-    let line = line_of(&ledger, args.receipt.trim()).await?;
-    let draft = Drafter::new(home)?.draft(&ledger, &line).await?;
-    Ok(out.either(&draft, || draft.toml.trim_end().to_owned())?)
+    let row = match args.receipt.as_ref().map(|id| id.trim().to_owned()) {
+        Some(id) => ledger.run(Level::Read, move |books| books.receipt(&id)).await?,
+        None => newest_refusal(&ledger).await?,
+    };
+    let draft = Drafter::new(home)?.draft(&ledger, &row.line).await?;
+    out.either(&draft, || draft.toml.trim_end().to_owned())?;
+    out.flush()?;
+    if !out.json && !File::from(io::stdout().as_fd().try_clone_to_owned()?).metadata()?.is_file() {
+        let config = word(&home.config.to_string_lossy()).replace('\'', r"'\''");
+        let named = if home.config == home.dir.join("viewgate.toml") {
+            String::new()
+        } else {
+            format!(" --config '{config}'")
+        };
+        eprintln!(
+            "\nNothing has changed yet. To accept it:\n  viewgate allow {}{named} >> '{config}'",
+            word(&draft.receipt)
+        );
+    }
+    Ok(())
+}
+
+async fn newest_refusal(ledger: &Ledger) -> Result<Row> {
+    let mut search = Search::newest(Filter { decision: Some("refused".into()), ..Filter::default() }, 1);
+    loop {
+        let mut found = ledger.search(search.clone()).await?;
+        match found.rows.pop() {
+            Some(row) => return Ok(row),
+            None => search.within = found.rest.context("the ledger has no refusal")?,
+        }
+    }
 }

@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, process::ExitCode};
 
-use anyhow::{Context, Result};
-use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+use anyhow::Result;
+use jiff::Timestamp;
 use serde_json::json;
 
 use super::{
@@ -11,9 +11,10 @@ use super::{
     output::{moment, word},
 };
 use crate::{
-    config::{Home, Period},
+    config::Home,
     model::Text,
     operator::{
+        self,
         offline::{History, Receipt, Selection},
         replay::{Replayed, replay},
     },
@@ -38,9 +39,9 @@ pub(super) struct Past {
     agent: Option<Text>,
     /// Only this view's requests
     #[arg(long, value_name = "ID")]
-    view: Option<Text>,
+    view: Option<String>,
     /// Only from then on: `2h` or `7d` ago, or a date or time such as `2027-01-04T10:00`, in UTC unless it says
-    #[arg(long, value_name = "TIME", value_parser = since)]
+    #[arg(long, value_name = "TIME", value_parser = operator::moment)]
     since: Option<Timestamp>,
 }
 
@@ -48,14 +49,6 @@ impl From<Past> for Selection {
     fn from(Past { agent, view, since }: Past) -> Self {
         Self { agent, view, since }
     }
-}
-
-fn since(text: &str) -> Result<Timestamp> {
-    let text = text.trim();
-    let ago = || Timestamp::now().checked_sub(text.parse::<Period>().ok()?.0).ok();
-    let in_utc = || TimeZone::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
-    (text.parse().ok().or_else(in_utc).or_else(ago))
-        .context("write `2h`, `7d`, `2027-01-04` or `2027-01-04T10:00Z`")
 }
 
 /// By what happened, then by connection and operation: how many, and the first. The config bounds its size.

@@ -12,7 +12,7 @@ pub mod snippet;
 pub mod testing;
 pub mod views;
 
-pub use search::{Criteria, Record};
+pub use search::{Criteria, Record, moment};
 
 use crate::{
     config::Config,

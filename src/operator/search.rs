@@ -108,7 +108,7 @@ fn one_of(name: &str, text: &str, words: &[&str]) -> Result<String> {
     })
 }
 
-fn moment(text: &str) -> Result<Timestamp> {
+pub fn moment(text: &str) -> Result<Timestamp> {
     let in_utc = || TimeZone::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
     let ago = || Timestamp::now().checked_sub(text.parse::<Period>().ok()?.0).ok();
     (text.parse().ok().or_else(in_utc).or_else(ago)).ok_or_else(|| {

@@ -110,11 +110,11 @@ impl Receipt<'_> {
                 let labels = arrival.standing.marks.labels;
                 out.optional("disclosure", discloses.then_some(Disclosure { to: &connection.name, labels }));
             }
-            out.object("source", |out| source(out, call));
             let earner = || call.target.origin.followed_by(&[call.target.path()]);
             out.optional("redirected_from", notes.is_earned.then(earner));
             let forms = call.all().take(1 + MAX_PARTS).map(|one| one.operation.form);
             out.optional("forms", forms.clone().any(|form| form > 0).then(|| forms.collect::<Vec<_>>()));
+            out.object("source", |out| source(out, call));
             out.optional("asked", asked(call));
             let (listed, more) = call.parts.split_at(call.parts.len().min(MAX_PARTS));
             if !listed.is_empty() {

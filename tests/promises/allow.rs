@@ -102,6 +102,26 @@ async fn a_missing_connection_comes_with_the_grant() {
 }
 
 #[tokio::test]
+async fn the_command_that_it_shows_accepts_the_newest_refusals_grant() {
+    let rig = rig("").await;
+    let agent = rig.agent("coder").await;
+    for project in ["first", "second", "atlas"] {
+        agent.get(&format!("/projects/{project}/tickets/1")).await;
+    }
+    let shown = String::from_utf8(rig.run(&["allow"]).await.stderr).unwrap();
+    let line = shown.lines().last().unwrap().replacen("viewgate", "\"$0\"", 1);
+    let mut shell = std::process::Command::new("sh");
+    shell.args(["-c", &line, env!("CARGO_BIN_EXE_viewgate")]).env("VIEWGATE_HOME", rig.home.path());
+    assert!(shell.status().unwrap().success());
+
+    let explain = async |project: &str| {
+        let url = rig.origin.url(&format!("/projects/{project}/tickets/1"));
+        rig.json(&["explain", "--agent", "coder", "GET", &url]).await[0]["decision"].clone()
+    };
+    assert_eq!([explain("first").await, explain("second").await], ["refused", "allowed"]);
+}
+
+#[tokio::test]
 async fn on_a_shared_origin_the_grant_is_for_the_pack_that_knows_the_request() {
     let sharing = |name: &str, pack: &str| TRACKER.replace("tracker]", &format!("{name}]\npack = '{pack}'"));
     let mut rig = rig(&(sharing("crates", "cargo") + &sharing("vcs", "git"))).await;

@@ -9,7 +9,7 @@ pub(super) use connection::that_knows;
 use serde::Serialize;
 use wanted::Wanted;
 
-pub use super::offline::{Error, line_of};
+pub use super::offline::Error;
 use super::{
     offline::{self, Receipt, Result},
     snippet::comment,

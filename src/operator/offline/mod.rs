@@ -10,7 +10,7 @@ use std::fmt;
 
 pub use explain::{Explanation, Request};
 pub(super) use history::view;
-pub use history::{History, Selection, line_of};
+pub use history::{History, Selection};
 pub use receipt::Receipt;
 use serde::Serialize;
 

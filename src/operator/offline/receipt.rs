@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::Judge;
 use crate::{
-    model::{Code, Digest, Holding, Labels, Outcome, Param, Reach, Refusal, Target, Text},
+    model::{Code, Digest, Holding, Labels, Param, Reach, Refusal, Target, Text},
     pack::{Call, Need, Operation, Pack},
     policy::Connection,
     proxy::MAX_URL,
@@ -26,7 +26,6 @@ pub struct Receipt {
     pub state_view_id: Text,
     pub agent: Text,
     pub code: Option<Code>,
-    pub(super) outcome: Outcome,
     /// Present once the origin has answered.
     pub status: Option<u16>,
     pub method: Text,
