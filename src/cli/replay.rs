@@ -56,6 +56,7 @@ type Counts = BTreeMap<String, BTreeMap<String, (u64, Text)>>;
 
 pub(super) async fn run(home: &Home, args: Args, out: &mut Output) -> Result<ExitCode> {
     let (config, ledger) = (load_config(home)?, open_ledger(home)?);
+    let agent = args.past.agent.clone();
     let mut history = History::new(&ledger, args.past.into()).await?;
     let (mut unchanged, mut limited, mut changed, mut not_judged) = (0, 0, Counts::new(), Counts::new());
     while let Some((receipt, view)) = history.next().await? {
@@ -78,6 +79,10 @@ pub(super) async fn run(home: &Home, args: Args, out: &mut Output) -> Result<Exi
 
     let [changes, doubts] = [&changed, &not_judged].map(|counts| total(counts.values()));
     let requests = unchanged + changes + doubts;
+    // An agent that the new config drops still has its past, but a mistyped name must not pass for no change.
+    if let Some(name) = agent.filter(|_| requests == 0) {
+        operator::agent(&config, &name)?;
+    }
     let summary = json!({
         "requests": requests, "unchanged": unchanged, "changed": changes, "not_judged": doubts,
         "under_a_budget": limited, "policy": config.policy.digest,

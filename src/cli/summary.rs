@@ -1,6 +1,6 @@
 //! What a view read and wrote, and what was held and refused, in a few lines however long it ran.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Context, Result};
 use indicatif::DecimalBytes;
@@ -19,7 +19,9 @@ const MAX_URL: usize = 120;
 /// The closing summary of a run, on standard error.
 pub(super) async fn print(ledger: &Ledger, view: &View) -> Result<()> {
     let summary = Summary::of(ledger, &view.id).await?;
-    Ok(writeln!(io::stderr(), "{}", summary.text())?)
+    // The command's own output may not have ended its line.
+    let gap = if io::stderr().is_terminal() { "\n" } else { "" };
+    Ok(writeln!(io::stderr(), "{gap}{}", summary.text())?)
 }
 
 /// `viewgate view summary`

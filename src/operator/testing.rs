@@ -94,7 +94,9 @@ fn send(step: &Step, explanation: &mut Explanation, budgets: &mut Rehearsal) -> 
 
 fn mismatch(suite: &Suite, step: &Step, explanation: &Explanation, title: &str) -> Option<Report> {
     let told = serde_json::json!(explanation);
-    let wrong = step.expected.iter().find(|one| told[one.key] != one.value)?;
+    let wrong = step.expected.iter().find(|one| {
+        !told[one.key].as_str().is_some_and(|found| found.eq_ignore_ascii_case(one.value.trim()))
+    })?;
     let found = told[wrong.key].as_str().map_or("it has none".to_owned(), |value| format!("it is `{value}`"));
     Some(suite.report(
         wrong.place.clone(),

@@ -162,6 +162,23 @@ async fn refusals_become_grants_unless_denied_or_of_no_known_place() {
     assert_all(&rig, "not_granted", &unsafe_ones, &learned).await;
 }
 
+/// A proxy that only watches forwards what it would have refused, and records the verdict beside the answer.
+#[tokio::test]
+async fn a_request_counts_by_what_it_asked_even_if_it_was_forwarded_against_its_verdict() {
+    let mut rig = rig("[agent.coder]").await;
+    codes(&rig, &["GET /projects/atlas/tickets/1"]).await;
+    rig.stop(Signal::SIGTERM).await;
+    let answered = r#"UPDATE records SET line = replace(line, '"no_impact"', '"succeeded","status":200')"#;
+    rusqlite::Connection::open(rig.path("viewgate.db")).unwrap().execute_batch(answered).unwrap();
+
+    assert_eq!(rig.receipts().await[0]["status"], 200);
+    assert_eq!(rig.json(&["replay"]).await[0]["unchanged"], 1);
+    assert_eq!(replayed(&rig, WIDE).await.0, ["tickets.get allowed"]);
+    for command in ["learn", "allow"] {
+        assert!(rig.text(&[command]).await.contains(r#"project = "atlas""#));
+    }
+}
+
 #[tokio::test]
 async fn a_view_an_agent_or_a_time_chooses_the_requests() {
     let rig = rig(&format!("{WIDE}[agent.helper]")).await;
@@ -180,9 +197,10 @@ async fn a_view_an_agent_or_a_time_chooses_the_requests() {
         assert_eq!((&draft["requests"], &draft["agents"]), (&json!(requests), &agents), "{args:?}");
     }
     assert!(!rig.run(&["learn", "--since", "2999-01-01"]).await.status.success());
+    assert!(!rig.run(&["replay", "--agent", "codr"]).await.status.success());
 }
 
-/// Each line's verdict, new code and reason, then the counts.
+/// Each line's operation with its new decision, or why it has none; then the counts.
 async fn replayed(rig: &Rig, grant: &str) -> (Vec<String>, Value) {
     let text = config(grant).replace("{origin}", &rig.origin.url("")).replace("{ca}", "origin-ca.pem");
     rig.write("new.toml", &text);
