@@ -124,13 +124,11 @@ impl Receipt {
             (None, _) if self.disclosure.is_some() => Way::Disclosed,
             (None, _) => Way::Read,
         };
+        let host = self.url.split_once("://").and_then(|(_, rest)| rest.split('/').next());
         let is_read = way == Way::Read;
         Strand {
             way,
-            connection: self
-                .connection
-                .clone()
-                .unwrap_or_else(|| self.url.split('/').nth(2).unwrap_or(&self.url).to_owned()),
+            connection: self.connection.as_deref().or(host).unwrap_or("(unresolved)").to_owned(),
             what: if is_read { &self.authority.scope } else { &self.operation }.clone(),
             reach: self.reach.clone(),
             untrusted: is_read && self.authors == Some(Authors::Anyone),

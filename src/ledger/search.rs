@@ -306,7 +306,8 @@ mod tests {
         assert_eq!(store.execute("DELETE FROM bulk WHERE key LIKE '%/000000000003'", []).unwrap(), 17);
 
         let text = |text: &str| Some(text.to_owned());
-        let cases: [(Filter, fn(&u64) -> bool); 4] = [
+        type IsWanted = fn(&u64) -> bool;
+        let cases: [(Filter, IsWanted); 4] = [
             (Filter { resource: text("F/12"), ..Filter::default() }, |n| n % 997 == 12),
             (Filter { agent: text("a1"), code: Some(Code::Leak), ..Filter::default() }, |n| n % 15 == 10),
             (Filter { resource: text("f/12/13"), ..Filter::default() }, |_| false),

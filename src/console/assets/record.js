@@ -54,21 +54,23 @@ export function source(record) {
   return h("li", h("a.source", { href }, h("span.version", `@${record.view_version ?? 0}`), what, h("span.chips", labels(record))));
 }
 
+// By the ledger's order, not by the version that the request is bound to, which an agent can name itself.
 async function shownBefore(record) {
-  const [view, version] = [record.state_view_id, versionOf(record.state_view_ref)];
-  if (version === 0) return h("p.muted", "Nothing: the view had no version yet.");
-  const newest = await get(path`views/${view}/versions/${version}`);
+  const [view, sentFrom] = [record.state_view_id, versionOf(record.state_view_ref)];
   const [{ items }, { rises }] = await Promise.all([
-    get(path`views/${view}/records`, { cursor: newest.seq + 1, decision: "allowed", limit: 2 * EARLIER_SHOWN }),
+    get(path`views/${view}/records`, { cursor: record.seq, decision: "allowed", limit: 10 * EARLIER_SHOWN }),
     get(path`views/${view}`),
   ]);
-  const recent = items.filter((one) => one.view_version).slice(0, EARLIER_SHOWN);
+  const recent = items.filter((one) => one.view_version && one.receipt !== record.receipt).slice(0, EARLIER_SHOWN);
   const raising = rises.filter((rise) => rise.record && rise.seq < record.seq).map((rise) => rise.record);
   const older = raising.filter((one) => recent.every(({ seq }) => seq !== one.seq)).reverse();
+  const version = recent[0]?.view_version ?? sentFrom;
   return [
-    h("ul.sources", recent.map(source)),
+    version === 0 ? h("p.muted", "Nothing: the view had no version yet.") : h("ul.sources", recent.map(source)),
+    version > sentFrom &&
+      h("p.muted", "It is bound to ", versionLink(record, sentFrom), ": it named that version, or the rest came while it was under way."),
     older.length > 0 && [h("p.muted", "Its labels came from:"), h("ul.sources", older.map(source))],
-    h("a", { href: links.view(view, version) }, `See the view as it stood at version ${version} →`),
+    version > 0 && h("a", { href: links.view(view, version) }, `See the view as it stood at version ${version} →`),
   ];
 }
 
@@ -99,7 +101,7 @@ function authority(record) {
   return facts([
     ["Grant", grant ? [code(grant), scope && h("span.muted", ` for ${scope}`)] : h("span.muted", "none")],
     ["Approved by", record.approved_by && h("strong", record.approved_by)],
-    ["Hold", record.approval && h("a", { href: links.approval(record.approval) }, code(record.approval))],
+    ["Hold", record.decision === "held" ? h("a", { href: links.approval(record.approval) }, code(record.approval)) : code(record.approval)],
     ["Config", policy && [h("code", { title: policy }, policy.slice(0, 19)), h("span.muted", ` ${config}`)]],
     ["Reach", record.reach && [reach(record.reach), h("ul.why", (record.why ?? []).map((why) => h("li", why)))]],
     ["Flow", record.flow && "The view held both strangers' text and private data"],

@@ -36,7 +36,7 @@ function heading(view) {
   ];
 }
 
-function overview(view, rises) {
+function overview(view, rises, isEarlier) {
   const card = (title, ...content) => h("section.card", h("h2", title), content);
   return [
     card(
@@ -48,7 +48,7 @@ function overview(view, rises) {
       ]),
     ),
     card("Where its labels came from", rises.length ? h("ul.sources", rises.filter((rise) => rise.record).map((rise) => source(rise.record))) : h("p.muted", "It holds nothing untrusted or private.")),
-    card("Budgets used", view.budgets.length ? view.budgets.map(budget) : h("p.muted", "Its grants have no budgets.")),
+    card(isEarlier ? "Budgets used by now" : "Budgets used", view.budgets.length ? view.budgets.map(budget) : h("p.muted", "Its grants have no budgets.")),
   ];
 }
 
@@ -69,7 +69,7 @@ export async function viewPage(reference, query) {
   const stood = version && (await get(path`views/${id}/versions/${version}`));
   const before = stood ? stood.seq + 1 : undefined;
   const [head, cards, figure] = [h("div.head"), h("div.cards"), h("section.card.picture")];
-  const draw = [redrawn(head, heading), redrawn(cards, overview), redrawn(figure, picture)];
+  const [showHead, showCards, showFigure] = [redrawn(head, heading), redrawn(cards, overview), redrawn(figure, picture)];
   let view, rises;
 
   async function describe() {
@@ -77,9 +77,9 @@ export async function viewPage(reference, query) {
     [view, flow] = await Promise.all([get(path`views/${id}`), get(path`views/${id}/flow`, { before })]);
     rises = view.rises.filter(({ seq }) => !stood || seq < before);
     const { authors, visibility } = rises.at(-1) ?? {};
-    draw[0]({ view: view.view, agent: view.agent, state: view.state });
-    draw[1](view, rises);
-    draw[2](flow, { agent: view.agent, version: Number(version ?? view.view_version), authors, visibility });
+    showHead({ view: view.view, agent: view.agent, state: view.state });
+    showCards(view, rises, Boolean(stood));
+    showFigure(flow, { agent: view.agent, version: Number(version ?? view.view_version), authors, visibility });
   }
 
   const timeline = await feed({
