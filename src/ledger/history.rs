@@ -7,9 +7,6 @@ use super::{
 };
 use crate::model::{Labels, Text};
 
-/// How many open views one page looks at before it hands back a cursor.
-const MAX_LOOKED_AT: usize = 5000;
-
 /// The record at which a family's labels rose, and what they became.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Rise {
@@ -94,30 +91,31 @@ impl Books {
         Ok((views, next))
     }
 
-    /// As [`Self::recent_views`], of those that are open. A page may be short and still have a next.
+    /// As [`Self::recent_views`], of those that are open.
     pub fn open_views(
         &mut self,
         agent: Option<&str>,
         before: Option<&str>,
         limit: usize,
     ) -> Result<(Vec<ViewState>, Option<Text>), Fault> {
-        let mut ids = self.open_ids()?;
+        let mut ids = self.unclosed(agent)?;
         ids.retain(|id| before.is_none_or(|before| id.as_str() < before));
         let mut views = Vec::new();
-        for (looked_at, id) in (1..).zip(ids.iter().rev()) {
-            let state = self.view(id)?;
-            if state.condition(self.now) == "open" && agent.is_none_or(|agent| state.view.agent() == agent) {
-                views.push(state);
-            }
-            if (views.len() == limit || looked_at == MAX_LOOKED_AT) && looked_at < ids.len() {
+        while let Some(id) = ids.pop() {
+            views.extend(Some(self.view(&id)?).filter(|state| state.condition(self.now) == "open"));
+            if views.len() == limit && !ids.is_empty() {
                 return Ok((views, Some(id.into())));
             }
         }
         Ok((views, None))
     }
 
-    /// Oldest first. Only a view that has not been closed has a deadline.
-    pub(super) fn open_ids(&mut self) -> Result<Vec<String>, Fault> {
-        Ok(self.scan::<Deadline>("")?.into_iter().map(|(id, _)| id).collect())
+    /// The ids of the views that have not been closed, of one agent or of all, oldest first.
+    pub fn unclosed(&mut self, agent: Option<&str>) -> Result<Vec<String>, Fault> {
+        let all = self.scan::<Deadline>("")?.into_iter();
+        Ok(all
+            .filter(|(_, deadline)| agent.is_none_or(|agent| deadline.1 == agent))
+            .map(|(id, _)| id)
+            .collect())
     }
 }

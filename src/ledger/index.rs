@@ -5,8 +5,6 @@
 use std::ops::Range;
 
 use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD as BASE64};
-use foldhash::HashMap;
-use smallvec::SmallVec;
 
 use super::{
     Books, Query, Row,
@@ -57,25 +55,22 @@ pub(super) struct Draft {
     /// The first record that it lacks.
     next: u64,
     times: Option<(String, String)>,
-    postings: HashMap<u32, SmallVec<[u16; 8]>>,
-    count: usize,
+    /// Each term's low bits and its record's place in the block. They are grouped only at the end, in one go, because
+    /// between requests a table of them would not stay in the processor's cache.
+    postings: Vec<(u32, u16)>,
 }
 
 impl Draft {
     fn restart(&mut self, block: u64) {
         self.postings.clear();
-        (self.block, self.next, self.times, self.count) = (block, (block * BLOCK).max(1), None, 0);
+        (self.block, self.next, self.times) = (block, (block * BLOCK).max(1), None);
     }
 
     fn add(&mut self, seq: u64, line: &str) {
         let offset = (seq % BLOCK) as u16;
         let at = terms::of_record(line, &mut |term| {
-            if self.count < MAX_POSTINGS {
-                let offsets = self.postings.entry(term as u32).or_default();
-                if offsets.last() != Some(&offset) {
-                    offsets.push(offset);
-                    self.count += 1;
-                }
+            if self.postings.len() < MAX_POSTINGS {
+                self.postings.push((term as u32, offset));
             }
         });
         // A clock can be set back. The times have one length, so they compare as text.
@@ -89,15 +84,18 @@ impl Draft {
     }
 
     /// Each term is its low 32 bits, a count, and that many offsets or else a bitmap, whichever is shorter.
-    fn shards(&self) -> [Vec<u8>; SHARDS as usize] {
+    fn shards(&mut self) -> [Vec<u8>; SHARDS as usize] {
         let mut shards: [Vec<u8>; _] = Default::default();
-        for (term, offsets) in &self.postings {
+        self.postings.sort_by_key(|(term, _)| *term);
+        self.postings.dedup();
+        for group in self.postings.chunk_by(|a, b| a.0 == b.0) {
+            let (term, offsets) = (group[0].0, group.iter().map(|(_, offset)| *offset));
             let shard = &mut shards[(term % SHARDS) as usize];
             shard.extend(term.to_le_bytes());
-            shard.extend((offsets.len() as u16).to_le_bytes());
-            match offsets.len() * 2 < BITMAP_BYTES {
-                true => shard.extend(offsets.iter().flat_map(|offset| offset.to_le_bytes())),
-                false => shard.extend(Members::of(offsets.iter().copied()).0),
+            shard.extend((group.len() as u16).to_le_bytes());
+            match group.len() * 2 < BITMAP_BYTES {
+                true => shard.extend(offsets.flat_map(u16::to_le_bytes)),
+                false => shard.extend(Members::of(offsets).0),
             }
         }
         shards
@@ -151,7 +149,7 @@ impl Books {
             }
         }
         if let Some((earliest, latest)) =
-            self.draft.times.as_ref().filter(|_| self.draft.count < MAX_POSTINGS)
+            self.draft.times.as_ref().filter(|_| self.draft.postings.len() < MAX_POSTINGS)
         {
             self.store.put(BULK, &key(TIMES, block), &format!("{earliest} {latest}"), None)?;
             for (number, shard) in self.draft.shards().iter().enumerate() {

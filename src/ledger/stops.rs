@@ -29,7 +29,7 @@ impl Books {
             self.put(agent, Stop { by: by.to_owned(), at: self.now, reason })?;
         }
         let mut closed = Vec::new();
-        for id in self.views_of(agent)? {
+        for id in self.unclosed(Some(agent))? {
             closed.extend(self.close_view(&id, by)?);
         }
         Ok(closed)
@@ -40,17 +40,6 @@ impl Books {
             .ok_or_else(|| Fault::Invalid(format!("the agent `{agent}` is not stopped")))?;
         self.append(Kind::AgentResumed, None, &Entry::of(&json!({ "agent": agent, "by": by })))?;
         Ok(())
-    }
-
-    /// Those that have not been closed.
-    pub fn views_of(&mut self, agent: &str) -> Result<Vec<String>, Fault> {
-        let mut own = Vec::new();
-        for id in self.open_ids()? {
-            if self.view(&id)?.view.agent() == agent {
-                own.push(id);
-            }
-        }
-        Ok(own)
     }
 
     pub fn stops(&mut self) -> Result<Vec<(String, Stop)>, Fault> {

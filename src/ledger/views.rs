@@ -130,9 +130,9 @@ impl State for Child {
     const KIND: &'static str = "child";
 }
 
-/// Reminds [`Books::tidy`] to close a view.
+/// Reminds [`Books::tidy`] to close a view, and names its agent. Only a view that has not been closed has one.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Deadline(Timestamp);
+pub(super) struct Deadline(Timestamp, pub Text);
 
 impl State for Deadline {
     const KIND: &'static str = "deadline";
@@ -191,7 +191,7 @@ impl Books {
             },
         )?;
         self.put(&Digest::of(token.as_bytes()).hex(), Token(id.clone()))?;
-        self.put(&id, Deadline(view.expires_at))?;
+        self.put(&id, Deadline(view.expires_at, view.agent().into()))?;
         if let Some(parent) = &view.parent {
             self.put(&format!("{parent}/{id}"), Child(id.clone()))?;
         }

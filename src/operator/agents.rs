@@ -44,7 +44,7 @@ impl Operator {
     ) -> Result<Stopped> {
         if let Some(Err(unknown)) = config.map(|config| agent(config, &name)) {
             let name = name.clone();
-            if self.ledger.run(Level::Read, move |books| books.views_of(&name)).await?.is_empty() {
+            if self.ledger.run(Level::Read, move |books| books.unclosed(Some(&name))).await?.is_empty() {
                 return Err(unknown);
             }
         }
