@@ -10,7 +10,7 @@ export const session = {
   status: null,
 };
 
-export class Failure extends Error {
+class Failure extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;

@@ -6,9 +6,14 @@ const UNSEEN = /((?:(?!\uFE0F)[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code
 const MAX_MARKS = 500;
 const NAMES = { "\n": "\\n", "\r": "\\r", "\t": "\\t" };
 
-const spell = (run) => [...run].map((one) => NAMES[one] ?? `\\u{${one.codePointAt(0).toString(16)}}`).join("");
+const spell = (run) =>
+  [...run].map((one) => NAMES[one] ?? `\\u{${one.codePointAt(0).toString(16)}}`).join("");
 
-export const plain = (string) => string.split(UNSEEN).map((part, at) => (at % 2 ? spell(part) : part)).join("");
+export const plain = (string) =>
+  string
+    .split(UNSEEN)
+    .map((part, at) => (at % 2 ? spell(part) : part))
+    .join("");
 
 function text(string) {
   const parts = string.split(UNSEEN);
@@ -42,20 +47,23 @@ export function h(name, ...children) {
   return build(document.createElement(tag), classes, children);
 }
 
-export const svg = (tag, ...children) => build(document.createElementNS("http://www.w3.org/2000/svg", tag), [], children);
+export const svg = (tag, ...children) =>
+  build(document.createElementNS("http://www.w3.org/2000/svg", tag), [], children);
 
 // One line of a file, whose tabs are kept.
 export const sourceLine = (line) => line.split("\t").map((part, at) => [at > 0 && new Text("\t"), part]);
 
-const CONTROLS = "a, button, summary";
+export const CONTROLS = "a, button, summary";
 
 // Runs `change`, and gives the focus back to the control that took the place of the one that had it.
-function keepingFocus(element, change) {
+export function keepingFocus(element, change) {
   const had = element.contains(document.activeElement) && document.activeElement;
   change();
   if (!had || document.activeElement === had) return;
   const name = (control) => control.dataset.key ?? control.getAttribute("href") ?? control.textContent;
-  const heir = had.isConnected ? had : [...element.querySelectorAll(CONTROLS)].find((one) => name(one) === name(had));
+  const heir = had.isConnected
+    ? had
+    : [...element.querySelectorAll(CONTROLS)].find((one) => name(one) === name(had));
   heir?.focus({ preventScroll: true });
 }
 
@@ -75,7 +83,8 @@ export function redrawn(element, draw) {
   };
 }
 
-export const sentence = (words) => words.replace(/^./, (first) => first.toUpperCase()).replace(/[^.?]$/, "$&.");
+export const sentence = (words) =>
+  words.replace(/^./, (first) => first.toUpperCase()).replace(/[^.?]$/, "$&.");
 export const failure = (error) => h("p.notice.bad", { role: "alert" }, sentence(error.message));
 
 // An element that is filled in when the answer comes.
@@ -87,7 +96,10 @@ export function later(promise) {
 
 export function facts(rows) {
   const shown = rows.filter((row) => row && [row[1]].flat(Infinity).some(isShown));
-  return h("dl.facts", shown.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    shown.map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+  );
 }
 
 export const empty = (title, ...more) => h("div.empty", h("strong", title), h("p", more));
@@ -103,7 +115,10 @@ export function confirm({ title, explanation, verb, asksReason, act }) {
   const [reason, said] = [h("input", { maxlength: 1000 }), h("div")];
   const onsubmit = (event) => {
     event.preventDefault();
-    act(reason.value).then(() => dialog.close(), (error) => fill(said, failure(error)));
+    act(reason.value).then(
+      () => dialog.close(),
+      (error) => fill(said, failure(error)),
+    );
   };
   const dialog = h(
     "dialog",
@@ -115,66 +130,13 @@ export function confirm({ title, explanation, verb, asksReason, act }) {
       h("p", explanation),
       asksReason && h("label", "Reason, for the record", reason),
       said,
-      h("div.actions", h("button", { type: "button", onclick: () => dialog.close() }, "Cancel"), h("button.danger.solid", verb)),
+      h(
+        "div.actions",
+        h("button", { type: "button", onclick: () => dialog.close() }, "Cancel"),
+        h("button.danger.solid", verb),
+      ),
     ),
   );
   document.body.append(dialog);
   dialog.showModal();
-}
-
-// A list that is read page by page, and kept up to date without moving what a person is reading.
-//
-// `read(cursor)` gives a page, `key` names an item, and `draw` makes its element. `tidy` may drop some items, and
-// `shown` hears of every change.
-export async function feed({ list, read, key, draw, none, tidy = (items) => items, shown, more = "Show earlier" }) {
-  let [items, next, drawn, isExtended] = [[], null, new Map(), false];
-  const [above, below] = [h("div.more"), h("div.more")];
-
-  // The server hands back an empty page when it has looked for long enough.
-  async function page(cursor) {
-    let found = await read(cursor);
-    while (!found.items.length && found.next) found = await read(found.next);
-    return found;
-  }
-
-  function show(all, cursor) {
-    [items, next] = [tidy(all), cursor];
-    const rows = items.map((item) => {
-      const [old, json] = [drawn.get(key(item)), JSON.stringify(item)];
-      return [key(item), old?.json === json ? old : { json, element: draw(item) }];
-    });
-    drawn = new Map(rows);
-    const elements = new Set(rows.map(([, row]) => row.element));
-    keepingFocus(list, () => {
-      [...list.children].filter((element) => !elements.has(element)).forEach((element) => element.remove());
-      [...elements].forEach((element, at) => list.children[at] === element || list.insertBefore(element, list.children[at]));
-    });
-    list.hidden = !items.length;
-    fill(below, next && h("button", { onclick: extend }, more), !items.length && none);
-    shown?.(items, next);
-  }
-
-  async function extend(event) {
-    event.target.disabled = isExtended = true;
-    try {
-      const [found, first] = [await page(next), items.length];
-      show([...items, ...found.items], found.next);
-      list.children[first]?.querySelector(CONTROLS)?.focus();
-    } catch (error) {
-      fill(below, failure(error), h("button", { onclick: extend }, "Try again"));
-    }
-  }
-
-  async function refresh(fromTheTop) {
-    const found = await page();
-    const isBeingRead = isExtended || scrollY > 0 || list.matches(":focus-within, :has(details[open])");
-    const joint = found.next ? items.findIndex((item) => key(item) === key(found.items.at(-1))) : -1;
-    fill(above);
-    if (fromTheTop || !isBeingRead || !found.next) show(found.items, found.next);
-    else if (joint >= 0) show([...found.items, ...items.slice(joint + 1)], next);
-    else fill(above, h("button", { onclick: () => refresh(true) }, "There is more that is new. Show it"));
-  }
-
-  await refresh(true);
-  return { element: h("div", above, list, below), refresh: () => refresh(false) };
 }

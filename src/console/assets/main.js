@@ -40,7 +40,10 @@ async function choose() {
   const [, section, name, search] = location.hash.match(/^#?\/?([^/?]*)\/?([^?]*)\??(.*)$/s);
   if (section === "sign-in") {
     history.replaceState(null, "", "#/views");
-    const refused = await signIn(name).then(() => null, (error) => error);
+    const refused = await signIn(name).then(
+      () => null,
+      (error) => error,
+    );
     return refused && !session.token ? signInPage(refused) : choose();
   }
   if (!session.token) return signInPage();
@@ -70,7 +73,7 @@ function frame(isLive) {
 async function navigate() {
   const own = ++turn;
   const chosen = await choose().catch((error) => {
-    if (error.status === 401) return forget(), signInPage({ message: "Your session has ended." });
+    if (error.status === 401) return (forget(), signInPage({ message: "Your session has ended." }));
     const content = h("div.card", empty("This page can't be shown", sentence(error.message)));
     // The console may only be restarting.
     return { title: "Error", content, refresh: error.status === 0 ? navigate : null };

@@ -2,7 +2,21 @@
 
 import { get, path, session } from "./api.js";
 import { facts, h, later, sourceLine } from "./dom.js";
-import { chip, counted, joined, labels, links, parameters, pathOf, place, prose, reach, shortId, size, time } from "./words.js";
+import {
+  chip,
+  counted,
+  joined,
+  labels,
+  links,
+  parameters,
+  pathOf,
+  place,
+  prose,
+  reach,
+  shortId,
+  size,
+  time,
+} from "./words.js";
 
 const EARLIER_SHOWN = 5;
 
@@ -14,7 +28,8 @@ const CHECKS = {
 };
 
 const versionOf = (reference) => Number(reference?.split("@")[1] ?? 0);
-const versionLink = (record, version) => h("a.version", { href: links.view(record.state_view_id, version) }, `@${version}`);
+const versionLink = (record, version) =>
+  h("a.version", { href: links.view(record.state_view_id, version) }, `@${version}`);
 const isAct = (record) => record.kind === "write" || record.disclosure || record.code;
 
 // Its tone, and its word.
@@ -27,7 +42,9 @@ function verb(record) {
 
 function extent({ fields, dropped, omitted, redacted, bytes }) {
   return [
-    fields ? `${counted(fields.length, "field")} shown${dropped ? `, ${dropped} withheld` : ""}` : "untrimmed",
+    fields
+      ? `${counted(fields.length, "field")} shown${dropped ? `, ${dropped} withheld` : ""}`
+      : "untrimmed",
     omitted && `${counted(omitted, "record")} left out`,
     redacted && "a secret redacted",
     bytes !== null && size(bytes),
@@ -42,7 +59,8 @@ function gist(record) {
     ...(record.kind === "write" || !observation ? [] : extent(observation)),
     record.disclosure && `disclosed to ${record.disclosure.to}`,
     binding?.observed_in && ["bound to ", h("span.version", `@${binding.observed_in}`)],
-    isAct(record) && !binding?.observed_in && ["sent from ", h("span.version", `@${versionOf(record.state_view_ref)}`)],
+    isAct(record) &&
+      !binding?.observed_in && ["sent from ", h("span.version", `@${versionOf(record.state_view_ref)}`)],
     record.approved_by ? ["approved by ", h("strong", record.approved_by)] : record.authority?.granted_by,
   ];
 }
@@ -50,8 +68,19 @@ function gist(record) {
 // An observation on one line, as a link to its place in its view.
 export function source(record) {
   const href = links.view(record.state_view_id, record.view_version ?? 0);
-  const what = record.url ? [h("strong", record.operation), place(pathOf(record.url))] : h("span", "Its opening");
-  return h("li", h("a.source", { href }, h("span.version", `@${record.view_version ?? 0}`), what, h("span.chips", labels(record))));
+  const what = record.url
+    ? [h("strong", record.operation), place(pathOf(record.url))]
+    : h("span", "Its opening");
+  return h(
+    "li",
+    h(
+      "a.source",
+      { href },
+      h("span.version", `@${record.view_version ?? 0}`),
+      what,
+      h("span.chips", labels(record)),
+    ),
+  );
 }
 
 // By the ledger's order, not by the version that the request is bound to, which an agent can name itself.
@@ -61,16 +90,26 @@ async function shownBefore(record) {
     get(path`views/${view}/records`, { cursor: record.seq, decision: "allowed", limit: 10 * EARLIER_SHOWN }),
     get(path`views/${view}`),
   ]);
-  const recent = items.filter((one) => one.view_version && one.receipt !== record.receipt).slice(0, EARLIER_SHOWN);
+  const recent = items
+    .filter((one) => one.view_version && one.receipt !== record.receipt)
+    .slice(0, EARLIER_SHOWN);
   const raising = rises.filter((rise) => rise.record && rise.seq < record.seq).map((rise) => rise.record);
   const older = raising.filter((one) => recent.every(({ seq }) => seq !== one.seq)).reverse();
   const version = recent[0]?.view_version ?? sentFrom;
   return [
-    version === 0 ? h("p.muted", "Nothing: the view had no version yet.") : h("ul.sources", recent.map(source)),
+    version === 0
+      ? h("p.muted", "Nothing: the view had no version yet.")
+      : h("ul.sources", recent.map(source)),
     version > sentFrom &&
-      h("p.muted", "It is bound to ", versionLink(record, sentFrom), ": it named that version, or the rest came while it was under way."),
+      h(
+        "p.muted",
+        "It is bound to ",
+        versionLink(record, sentFrom),
+        ": it named that version, or the rest came while it was under way.",
+      ),
     older.length > 0 && [h("p.muted", "Its labels came from:"), h("ul.sources", older.map(source))],
-    version > 0 && h("a", { href: links.view(view, version) }, `See the view as it stood at version ${version} →`),
+    version > 0 &&
+      h("a", { href: links.view(view, version) }, `See the view as it stood at version ${version} →`),
   ];
 }
 
@@ -91,7 +130,12 @@ async function lacked(record) {
   }
 }
 
-const lines = (text) => h("pre", { tabindex: 0 }, text.split("\n").map((line) => h("span.line", sourceLine(line))));
+const lines = (text) =>
+  h(
+    "pre",
+    { tabindex: 0 },
+    text.split("\n").map((line) => h("span.line", sourceLine(line))),
+  );
 const section = (title, ...content) => h("section", h("h3", title), content);
 const code = (text) => text && h("code", text);
 
@@ -101,9 +145,23 @@ function authority(record) {
   return facts([
     ["Grant", grant ? [code(grant), scope && h("span.muted", ` for ${scope}`)] : h("span.muted", "none")],
     ["Approved by", record.approved_by && h("strong", record.approved_by)],
-    ["Hold", record.decision === "held" ? h("a", { href: links.approval(record.approval) }, code(record.approval)) : code(record.approval)],
+    [
+      "Hold",
+      record.decision === "held"
+        ? h("a", { href: links.approval(record.approval) }, code(record.approval))
+        : code(record.approval),
+    ],
     ["Config", policy && [h("code", { title: policy }, policy.slice(0, 19)), h("span.muted", ` ${config}`)]],
-    ["Reach", record.reach && [reach(record.reach), h("ul.why", (record.why ?? []).map((why) => h("li", why)))]],
+    [
+      "Reach",
+      record.reach && [
+        reach(record.reach),
+        h(
+          "ul.why",
+          (record.why ?? []).map((why) => h("li", why)),
+        ),
+      ],
+    ],
     ["Flow", record.flow && "The view held both strangers' text and private data"],
   ]);
 }
@@ -119,20 +177,44 @@ function particulars(record) {
     ["Request", code(`${record.method} ${record.url}`)],
     ["Asked for", code(record.asked)],
     ["Parameters", parameters(named)],
-    ["With it went", record.parts?.map(({ system, operation, ...named }) => h("div", h("strong", operation), " ", parameters(named)))],
+    [
+      "With it went",
+      record.parts?.map(({ system, operation, ...named }) =>
+        h("div", h("strong", operation), " ", parameters(named)),
+      ),
+    ],
     ["And", record.more_parts && counted(record.more_parts, "more operation")],
-    ["Outcome", joined([record.outcome?.replace("_", " "), record.status && `status ${record.status}`, record.effects])],
+    [
+      "Outcome",
+      joined([record.outcome?.replace("_", " "), record.status && `status ${record.status}`, record.effects]),
+    ],
     ["Reason", record.reason && prose(record.reason)],
     ["Detail", record.detail],
-    ["Repeats", record.duplicate_of && h("a", { href: links.receipt(record.duplicate_of) }, code(record.duplicate_of))],
-    binding && ["Bound to", joined([binding.observed_in && versionLink(record, binding.observed_in), code(pathOf(binding.resource))], " ")],
+    [
+      "Repeats",
+      record.duplicate_of && h("a", { href: links.receipt(record.duplicate_of) }, code(record.duplicate_of)),
+    ],
+    binding && [
+      "Bound to",
+      joined(
+        [binding.observed_in && versionLink(record, binding.observed_in), code(pathOf(binding.resource))],
+        " ",
+      ),
+    ],
     binding && ["As it was at", version(binding.source_version)],
     binding && ["Checked", CHECKS[binding.check]],
     seen && !isAct(record) && ["Source version", version(seen.source_version)],
     seen && ["Fields shown", seen.fields?.map((field) => h("code.field", field))],
     seen && ["Response", joined(extent(seen))],
     seen && ["Its digest", code(seen.digest)],
-    ["Receipt", [h("a", { href: links.receipt(record.receipt) }, code(record.receipt)), " ", h("span.muted", time(record.at, true))]],
+    [
+      "Receipt",
+      [
+        h("a", { href: links.receipt(record.receipt) }, code(record.receipt)),
+        " ",
+        h("span.muted", time(record.at, true)),
+      ],
+    ],
   ]);
 }
 
@@ -141,7 +223,11 @@ function whole(record) {
     "div.whole",
     record.code && section("What would allow it", later(lacked(record))),
     isAct(record) &&
-      h("div.pair", section("What it had been shown", later(shownBefore(record))), section(record.code ? "Who decided" : "Who allowed it", authority(record))),
+      h(
+        "div.pair",
+        section("What it had been shown", later(shownBefore(record))),
+        section(record.code ? "Who decided" : "Who allowed it", authority(record)),
+      ),
     section("What happened", particulars(record)),
     !isAct(record) && section("Who allowed it", authority(record)),
     h("details.raw", h("summary", `Record ${record.seq}, as JSON`), lines(JSON.stringify(record, null, 2))),
@@ -153,10 +239,21 @@ function happening(record) {
   const by = record.by && [" by ", h("strong", record.by)];
   if (record.record === "view_closed") return ["Closed", by];
   if (record.record === "view_opened") {
-    return ["Opened", by, record.run && [record.run.confined ? ", confined to " : ", unconfined, in ", code(record.run.folder)]];
+    return [
+      "Opened",
+      by,
+      record.run && [record.run.confined ? ", confined to " : ", unconfined, in ", code(record.run.folder)],
+    ];
   }
   const lasting = record.covers === "target" && [", for this target until ", time(record.until)];
-  return ["The hold on ", code(record.operation), ` was ${record.decision}`, by, lasting, record.reason && `: ${record.reason}`];
+  return [
+    "The hold on ",
+    code(record.operation),
+    ` was ${record.decision}`,
+    by,
+    lasting,
+    record.reason && `: ${record.reason}`,
+  ];
 }
 
 // `rise` says how the record raised its view's labels. With `withView`, it says whose it is.
@@ -165,14 +262,24 @@ export function entry(record, { rise, withView, isOpen } = {}) {
   const risen = rise && h("p.rise", rise);
   if (!record.receipt) {
     const tone = { approved: "good", denied: "refused" }[record.decision] ?? "plain";
-    return h(`li.entry.${tone}`, risen, h("span.node"), h("div.happening", h("span", happening(record)), time(record.at)));
+    return h(
+      `li.entry.${tone}`,
+      risen,
+      h("span.node"),
+      h("div.happening", h("span", happening(record)), time(record.at)),
+    );
   }
   const [tone, word] = verb(record);
   const whose = withView && [h("strong", record.agent), " ", h("code", shortId(record.state_view_id))];
   const summary = h(
     "summary",
     { "data-key": record.receipt, "data-row": true },
-    h("span.title", chip(tone, word), h("strong", record.operation ?? record.method), place(record.asked ?? (record.connection ? pathOf(record.url) : record.url))),
+    h(
+      "span.title",
+      chip(tone, word),
+      h("strong", record.operation ?? record.method),
+      place(record.asked ?? (record.connection ? pathOf(record.url) : record.url)),
+    ),
     h("span.chips", reach(record.reach), labels(record)),
     time(record.at),
     h("span.gist", joined([whose, ...gist(record)])),
@@ -180,9 +287,17 @@ export function entry(record, { rise, withView, isOpen } = {}) {
   const ontoggle = () => details.children.length === 1 && details.append(whole(record));
   const details = h("details", { ontoggle, open: isOpen }, summary);
   const href = links.view(record.state_view_id, record.view_version);
-  const node = record.view_version ? h("a.node", { href, tabindex: -1, title: "The view as it stood here" }, `@${record.view_version}`) : h("span.node");
+  const node = record.view_version
+    ? h("a.node", { href, tabindex: -1, title: "The view as it stood here" }, `@${record.view_version}`)
+    : h("span.node");
   const bound = withView ? null : record.binding?.observed_in;
-  const join = (isOn) => () => bound && document.querySelector(`[data-version="${Number(bound)}"]`)?.classList.toggle("joined", isOn);
-  const joining = { onpointerenter: join(true), onpointerleave: join(false), onfocusin: join(true), onfocusout: join(false) };
+  const join = (isOn) => () =>
+    bound && document.querySelector(`[data-version="${Number(bound)}"]`)?.classList.toggle("joined", isOn);
+  const joining = {
+    onpointerenter: join(true),
+    onpointerleave: join(false),
+    onfocusin: join(true),
+    onfocusout: join(false),
+  };
   return h(`li.entry.${tone}`, { "data-version": record.view_version, ...joining }, risen, node, details);
 }

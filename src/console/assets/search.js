@@ -1,7 +1,8 @@
 // Search over receipts, and one receipt by its id.
 
 import { get, path } from "./api.js";
-import { empty, failure, feed, fill, h } from "./dom.js";
+import { empty, failure, fill, h } from "./dom.js";
+import { feed } from "./feed.js";
 import { entry } from "./record.js";
 import { counted, links, shortId } from "./words.js";
 
@@ -22,8 +23,19 @@ const FIELDS = [
 function form(query, agents) {
   const field = ([name, label, hint]) => {
     const control = Array.isArray(hint)
-      ? h("select", { name }, new Option("Any", ""), hint.map((choice) => new Option(choice)))
-      : h("input", { name, placeholder: hint, spellcheck: "false", autocomplete: "off", list: name === "agent" && "agents" });
+      ? h(
+          "select",
+          { name },
+          new Option("Any", ""),
+          hint.map((choice) => new Option(choice)),
+        )
+      : h("input", {
+          name,
+          placeholder: hint,
+          spellcheck: "false",
+          autocomplete: "off",
+          list: name === "agent" && "agents",
+        });
     control.value = query[name] ?? "";
     return h("label", label, control);
   };
@@ -35,16 +47,30 @@ function form(query, agents) {
     location.hash = receipt ? links.receipt(receipt[0]) : links.search(criteria);
     if (location.href === before) dispatchEvent(new Event("hashchange"));
   };
-  const names = h("datalist", { id: "agents" }, agents.map(({ agent }) => new Option(agent)));
-  return h("form.card.criteria", { role: "search", onsubmit }, FIELDS.map(field), names, h("button.solid", "Search"));
+  const names = h(
+    "datalist",
+    { id: "agents" },
+    agents.map(({ agent }) => new Option(agent)),
+  );
+  return h(
+    "form.card.criteria",
+    { role: "search", onsubmit },
+    FIELDS.map(field),
+    names,
+    h("button.solid", "Search"),
+  );
 }
 
 function tally(records, next) {
   const views = [...new Map(records.map((record) => [record.state_view_id, record.agent]))];
-  const named = ([view, agent]) => h("a.viewer", { href: links.view(view) }, h("strong", agent), " ", h("code", shortId(view)));
+  const named = ([view, agent]) =>
+    h("a.viewer", { href: links.view(view) }, h("strong", agent), " ", h("code", shortId(view)));
   return (
     records.length > 0 && [
-      h("span.muted", `${next ? "The newest " : ""}${counted(records.length, "receipt")}, in ${counted(views.length, "view")}`),
+      h(
+        "span.muted",
+        `${next ? "The newest " : ""}${counted(records.length, "receipt")}, in ${counted(views.length, "view")}`,
+      ),
       views.slice(0, VIEWS_NAMED).map(named),
       views.length > VIEWS_NAMED && h("span.muted", "and more"),
     ]
@@ -59,13 +85,23 @@ export async function searchPage(query) {
     key: (record) => record.seq,
     draw: (record) => entry(record, { withView: true }),
     shown: (records, next) => fill(summary, tally(records, next)),
-    none: empty("No receipt matches", "Each word of a resource must be a whole segment of a URL or of a parameter."),
+    none: empty(
+      "No receipt matches",
+      "Each word of a resource must be a whole segment of a URL or of a parameter.",
+    ),
   });
   const [agents, found] = await Promise.all([get("agents"), results.then(({ element }) => element, failure)]);
   return {
     title: "Search",
     content: [
-      h("div.head", h("div", h("h1", "Search"), h("p.muted", "Which views saw this file at this version? What was refused last night?"))),
+      h(
+        "div.head",
+        h(
+          "div",
+          h("h1", "Search"),
+          h("p.muted", "Which views saw this file at this version? What was refused last night?"),
+        ),
+      ),
       form(query, agents.items),
       summary,
       found,
@@ -80,7 +116,14 @@ export async function receiptPage(id) {
   return {
     title: "Receipt",
     content: [
-      h("div.head", h("div", h("p.crumbs", h("a", { href: "#/views" }, "Views"), " / ", view), h("h1", "Receipt ", h("code.muted", shortId(record.receipt))))),
+      h(
+        "div.head",
+        h(
+          "div",
+          h("p.crumbs", h("a", { href: "#/views" }, "Views"), " / ", view),
+          h("h1", "Receipt ", h("code.muted", shortId(record.receipt))),
+        ),
+      ),
       h("ol.timeline.loose", entry(record, { withView: true, isOpen: true })),
     ],
   };

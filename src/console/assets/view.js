@@ -2,7 +2,8 @@
 
 import { stop } from "./agents.js";
 import { get, path, post, withQuery } from "./api.js";
-import { confirm, empty, facts, feed, h, redrawn, tabs } from "./dom.js";
+import { confirm, empty, facts, h, redrawn, tabs } from "./dom.js";
+import { feed } from "./feed.js";
 import { picture } from "./flow.js";
 import { entry, source } from "./record.js";
 import { budget, holding, links, number, shortId, state, time } from "./words.js";
@@ -18,7 +19,8 @@ const FILTERS = {
 function close(id) {
   confirm({
     title: "Close this view?",
-    explanation: "Its token stops working, its streams are cut and its holds are withdrawn. So are its children's.",
+    explanation:
+      "Its token stops working, its streams are cut and its holds are withdrawn. So are its children's.",
     verb: "Close view",
     act: () => post(path`views/${id}/close`),
   });
@@ -26,7 +28,11 @@ function close(id) {
 
 function heading(view) {
   return [
-    h("div", h("p.crumbs", h("a", { href: "#/views" }, "Views"), " / ", h("code", view.view)), h("div.named", h("h1", view.agent), state(view.state))),
+    h(
+      "div",
+      h("p.crumbs", h("a", { href: "#/views" }, "Views"), " / ", h("code", view.view)),
+      h("div.named", h("h1", view.agent), state(view.state)),
+    ),
     view.state === "open" &&
       h(
         "div.actions",
@@ -44,18 +50,38 @@ function overview(view, rises, isEarlier) {
       facts([
         ["Opened", [time(view.opened_at), view.opening && [" by ", h("strong", view.opening.by)]]],
         view.closed_at ? ["Closed", time(view.closed_at)] : ["Expires", time(view.expires_at)],
-        ["Child of", view.parent && h("a", { href: links.view(view.parent) }, h("code", shortId(view.parent)))],
+        [
+          "Child of",
+          view.parent && h("a", { href: links.view(view.parent) }, h("code", shortId(view.parent))),
+        ],
       ]),
     ),
-    card("Where its labels came from", rises.length ? h("ul.sources", rises.filter((rise) => rise.record).map((rise) => source(rise.record))) : h("p.muted", "It holds nothing untrusted or private.")),
-    card(isEarlier ? "Budgets used by now" : "Budgets used", view.budgets.length ? view.budgets.map(budget) : h("p.muted", "Its grants have no budgets.")),
+    card(
+      "Where its labels came from",
+      rises.length
+        ? h(
+            "ul.sources",
+            rises.filter((rise) => rise.record).map((rise) => source(rise.record)),
+          )
+        : h("p.muted", "It holds nothing untrusted or private."),
+    ),
+    card(
+      isEarlier ? "Budgets used by now" : "Budgets used",
+      view.budgets.length ? view.budgets.map(budget) : h("p.muted", "Its grants have no budgets."),
+    ),
   ];
 }
 
 function riseAt(rises, seq) {
   const rise = rises.find((rise) => rise.seq === seq);
   const isMixed = rise?.authors === "anyone" && rise.visibility === "private";
-  return rise && ["From here the view holds ", holding(rise), isMixed && " so flow rules apply to its public writes"];
+  return (
+    rise && [
+      "From here the view holds ",
+      holding(rise),
+      isMixed && " so flow rules apply to its public writes",
+    ]
+  );
 }
 
 // An intent gives way to its outcome.
@@ -69,7 +95,11 @@ export async function viewPage(reference, query) {
   const stood = version && (await get(path`views/${id}/versions/${version}`));
   const before = stood ? stood.seq + 1 : undefined;
   const [head, cards, figure] = [h("div.head"), h("div.cards"), h("section.card.picture")];
-  const [showHead, showCards, showFigure] = [redrawn(head, heading), redrawn(cards, overview), redrawn(figure, picture)];
+  const [showHead, showCards, showFigure] = [
+    redrawn(head, heading),
+    redrawn(cards, overview),
+    redrawn(figure, picture),
+  ];
   let view, rises;
 
   async function describe() {
@@ -79,7 +109,12 @@ export async function viewPage(reference, query) {
     const { authors, visibility } = rises.at(-1) ?? {};
     showHead({ view: view.view, agent: view.agent, state: view.state });
     showCards(view, rises, Boolean(stood));
-    showFigure(flow, { agent: view.agent, version: Number(version ?? view.view_version), authors, visibility });
+    showFigure(flow, {
+      agent: view.agent,
+      version: Number(version ?? view.view_version),
+      authors,
+      visibility,
+    });
   }
 
   const timeline = await feed({
@@ -104,12 +139,23 @@ export async function viewPage(reference, query) {
       stood &&
         h(
           "p.notice",
-          h("span", "This is the view as it stood at ", h("strong", `version ${version}`), ` of ${number(view.view_version)}, at `, time(stood.at), "."),
+          h(
+            "span",
+            "This is the view as it stood at ",
+            h("strong", `version ${version}`),
+            ` of ${number(view.view_version)}, at `,
+            time(stood.at),
+            ".",
+          ),
           h("a", { href: links.view(id) }, "Back to now →"),
         ),
       figure,
       cards,
-      h("div.head.lesser", h("h2", "Timeline ", h("span.muted", "newest first")), tabs("Kinds of record", filters, withQuery(here, query))),
+      h(
+        "div.head.lesser",
+        h("h2", "Timeline ", h("span.muted", "newest first")),
+        tabs("Kinds of record", filters, withQuery(here, query)),
+      ),
       timeline.element,
     ],
     refresh: timeline.refresh,

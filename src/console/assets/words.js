@@ -13,7 +13,8 @@ export const links = {
 export const number = (count) => count.toLocaleString("en");
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const shortId = (id) => `${id.slice(0, 3)}…${id.slice(-6)}`;
-export const joined = (parts, between = " · ") => parts.filter(Boolean).map((part, at) => [at > 0 && between, part]);
+export const joined = (parts, between = " · ") =>
+  parts.filter(Boolean).map((part, at) => [at > 0 && between, part]);
 
 export function size(bytes) {
   const step = Math.min(4, Math.floor(Math.log10(Math.max(1, bytes)) / 3));
@@ -33,7 +34,10 @@ export const pathOf = (url) => url.replace(/^\w+:\/\/[^/]+(?=\/.)/, "");
 export const place = (text) => h("span.place", { title: text }, h("code", text));
 
 // One of the proxy's own sentences, which have names in backticks.
-export const prose = (text) => sentence(text).split(/`([^`]+)`/).map((part, at) => (at % 2 ? h("code", part) : part));
+export const prose = (text) =>
+  sentence(text)
+    .split(/`([^`]+)`/)
+    .map((part, at) => (at % 2 ? h("code", part) : part));
 
 export const chip = (tone, words, title) => h(`span.chip.${tone}`, { title }, words);
 
@@ -67,7 +71,12 @@ export const state = (name) => h(name === "open" ? "span.state.on" : "span.state
 
 export function budget({ grant, connection, of, used, most, per_seconds: seconds }) {
   const amount = of === "bytes" ? size : number;
-  const [length, unit] = [[86400, "d"], [3600, "h"], [60, "m"], [1, "s"]].find(([length]) => seconds % length === 0);
+  const [length, unit] = [
+    [86400, "d"],
+    [3600, "h"],
+    [60, "m"],
+    [1, "s"],
+  ].find(([length]) => seconds % length === 0);
   const share = most > 0 ? Math.min(1, used / most) : 1;
   const what = [of !== "bytes" && ` ${of}`, seconds && ` per ${seconds / length}${unit}`].filter(Boolean);
   return h(
