@@ -29,8 +29,10 @@ pub(super) struct File {
     listen: Option<Name>,
     #[serde(default)]
     cleartext_tokens: bool,
+    /// Where the console listens, or false. The default is `127.0.0.1:8643`.
     #[schemars(with = "Option<TextOrFalse>")]
     console: Option<Spanned<Value>>,
+    /// The console's public origin, behind a reverse proxy.
     console_url: Option<Name>,
     /// How long a held request waits before it gets `approval_pending`.
     approval_wait: Option<Period>,
@@ -211,7 +213,7 @@ impl File {
     fn console(&self) -> Result<Option<ConsoleSettings>, Problem> {
         let written = match self.console.as_ref().map(|console| (console, console.get_ref())) {
             Some((_, Value::Boolean(false))) => return Ok(None),
-            None | Some((_, Value::Boolean(true))) => None,
+            None => None,
             Some((console, Value::String(address))) => Some(Name::new(console.span(), address.clone())),
             Some((console, _)) => {
                 return Err(Problem::at(console, "`console` is an address, or false")

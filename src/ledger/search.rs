@@ -3,14 +3,13 @@
 use std::ops::{ControlFlow, Range};
 
 use jiff::Timestamp;
-use serde::Deserialize;
 
 use super::{
     Books, Fault, Kind, Ledger, Level, Query, Row,
     index::{BLOCK, Members, RUN, SHELF},
     terms::{self, Field, Term},
 };
-use crate::model::{Authors, Code, Outcome, Text};
+use crate::model::{Authors, Code};
 
 /// How many bytes of the index and of records one page may read before it hands back a cursor.
 const MAX_WORK: usize = 24 << 20;
@@ -121,25 +120,17 @@ impl Sieve {
     }
 
     fn passes(&self, row: &Row) -> bool {
-        #[derive(Deserialize)]
-        struct Ending {
-            receipt: Option<Text>,
-            outcome: Option<Outcome>,
+        if !self.terms.is_empty() || self.since.is_some() || self.until.is_some() {
+            let mut missing = self.terms.clone();
+            let at = terms::of_record(&row.line, &mut |term| missing.retain(|wanted| *wanted != term));
+            if !missing.is_empty() || !self.overlaps(&at, &at) {
+                return false;
+            }
         }
-        let mut missing = self.terms.clone();
-        let at = terms::of_record(&row.line, &mut |term| missing.retain(|wanted| *wanted != term));
-        if !missing.is_empty() || !self.overlaps(&at, &at) {
-            return false;
-        }
-        if matches!(self.records, Records::All | Records::Only(_)) {
-            return true;
-        }
-        // A damaged record is for its reader to report.
-        let Ok(Ending { receipt, outcome }) = serde_json::from_str(&row.line) else { return true };
-        match outcome {
-            Some(Outcome::Streaming) if self.records == Records::Events => true,
-            Some(Outcome::Pending | Outcome::Streaming) => self.open.contains(&row.seq),
-            _ => receipt.is_some() || self.records == Records::Events,
+        match (self.records, terms::outcome(&row.line).as_deref()) {
+            (Records::All | Records::Only(_), _) | (Records::Events, None | Some("streaming")) => true,
+            (_, Some("pending" | "streaming")) => self.open.contains(&row.seq),
+            (_, outcome) => outcome.is_some(),
         }
     }
 }

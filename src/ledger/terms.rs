@@ -45,6 +45,7 @@ struct Keys {
     decision: Finder<'static>,
     code: Finder<'static>,
     kind: Finder<'static>,
+    outcome: Finder<'static>,
     url: Finder<'static>,
     source: Finder<'static>,
     source_version: Finder<'static>,
@@ -60,6 +61,7 @@ static KEYS: LazyLock<Keys> = LazyLock::new(|| Keys {
     decision: Finder::new(r#""decision":"#),
     code: Finder::new(r#""code":"#),
     kind: Finder::new(r#""kind":"#),
+    outcome: Finder::new(r#""outcome":"#),
     url: Finder::new(r#""url":"#),
     source: Finder::new(r#""source":"#),
     source_version: Finder::new(r#""source_version":"#),
@@ -112,7 +114,7 @@ pub(super) fn of_record<'l>(line: &'l str, each: &mut impl FnMut(Term)) -> Cow<'
     each(Field::Record.is(&*record));
     let mut take = |field: Field, key| rest.text(key).into_iter().for_each(|text| each(field.is(&*text)));
     take(Field::View, &keys.view);
-    if !matches!(&*record, "observation" | "intent" | "receipt") {
+    if !is_of_request(&record) {
         take(Field::Agent, &keys.agent);
         return at;
     }
@@ -134,6 +136,17 @@ pub(super) fn of_record<'l>(line: &'l str, each: &mut impl FnMut(Term)) -> Cow<'
         rest.text(&keys.authors).into_iter().for_each(|authors| each(Field::Authors.is(&*authors)));
     }
     at
+}
+
+fn is_of_request(record: &str) -> bool {
+    matches!(record, "observation" | "intent" | "receipt")
+}
+
+/// `None` if the record is not of a request. A damaged one may be, and is for its reader to report.
+pub(super) fn outcome(line: &str) -> Option<Cow<'_, str>> {
+    let mut rest = Rest(line);
+    let may_be = rest.text(&KEYS.record).is_none_or(|record| is_of_request(&record));
+    may_be.then(|| rest.text(&KEYS.outcome).unwrap_or_default())
 }
 
 /// An ETag is the same with or without its quotes.

@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import Locator, Page, expect
 
 from rig.browser import browse, look, press, tab_to
-from rig.gitea import Gitea, Repo, encoded
+from rig.gitea import OWNER, Gitea, Repo, encoded
 from rig.proxy import Agent, Proxy, held, ok, refused
 
 CONFIG = """
@@ -52,16 +52,17 @@ def agent(proxy: Proxy, gitea: Gitea, request: pytest.FixtureRequest) -> Agent:
         CONFIG.format(gitea=gitea, wait=getattr(request, "param", "0s"))
     )
     proxy.serve(gitea.tokens["bot"])
+    proxy.env["SUDO_USER"] = "developer"
     return proxy.open_view()
 
 
 @pytest.fixture
 def page(proxy: Proxy, agent: Agent) -> Iterator[Page]:
-    """Signed in by the link, as `ada`."""
-    [printed] = proxy.json("console", "--by", "ada")
+    """Signed in by the link, as `oncall`."""
+    [printed] = proxy.json("console", "--by", "oncall")
     with browse(printed["console"]) as page:
         page.goto(printed["link"])
-        expect(page.locator("#operator")).to_have_text("ada")
+        expect(page.locator("#operator")).to_have_text("oncall")
         assert "vgc_" not in page.url
         yield page
 
@@ -111,7 +112,7 @@ def test_by_keyboard_an_operator_watches_a_view_approves_its_write_and_traces_it
             look(page, "approvals")
             assert private.file("deploy/app.yaml") == DEPLOY
             press(page, page.get_by_role("button", name="Approve"))
-            expect(page.get_by_text("Approved by ada.")).to_be_visible()
+            expect(page.get_by_text("Approved by oncall.")).to_be_visible()
         except BaseException:
             proxy.run("view", "close", agent.view)
             raise
@@ -125,7 +126,7 @@ def test_by_keyboard_an_operator_watches_a_view_approves_its_write_and_traces_it
     look(page, "views")
     press(page, page.locator("a.row").last)
     written = entry(page, "Write")
-    expect(written).to_contain_text("bound to @3 · approved by ada")
+    expect(written).to_contain_text("bound to @3 · approved by oncall")
     look(page, "view")
     press(page, written.locator("summary").first)
     expect(written.locator("section", has_text="What it had been shown")).to_contain_text(f"issues/{issue}")
@@ -155,8 +156,8 @@ def test_by_keyboard_an_operator_watches_a_view_approves_its_write_and_traces_it
     press(page, page.get_by_role("button", name="Sign out"))
     tab_to(page, page.get_by_label("Or paste an operator's token"))
     look(page, "sign-in")
-    page.keyboard.type(proxy.run("operator", "add", "grace").stdout)
-    expect(page.locator("#operator")).to_have_text("grace")
+    page.keyboard.type(proxy.run("operator", "add", "auditor").stdout)
+    expect(page.locator("#operator")).to_have_text("auditor")
 
 
 def test_markup_and_escapes_from_an_agent_are_shown_as_text(
@@ -180,6 +181,13 @@ def test_markup_and_escapes_from_an_agent_are_shown_as_text(
     branch = {"content": encoded(NASTY), "branch": NASTY, "message": NASTY}
     assert not agent.post(f"{repo.url}/contents/new", json=branch).is_success
 
+    # What an agent calls the parts of a request is shown too.
+    ref = name.replace(" ", "/")
+    agent.run("git", "clone", f"{gitea.origin}/{OWNER}/{repo.name}.git", "clone")
+    agent.run(
+        "git", "-C", "clone", "push", "origin", f"HEAD:refs/heads/{ref}", "HEAD:refs/tags/<b>", check=False
+    )
+
     printed = [proxy.run("approvals").stdout, proxy.run("approvals", first).stdout]
     assert all(f"+{SPELLED}" in text for text in printed)
     for receipt in proxy.json("log", "--decision", "held") + proxy.json("log", "--decision", "refused"):
@@ -190,7 +198,7 @@ def test_markup_and_escapes_from_an_agent_are_shown_as_text(
     check("approvals", f"+{SPELLED}")
     page.get_by_label("Reason for a denial").fill(NASTY)
     page.get_by_role("button", name="Deny").click()
-    expect(page.get_by_text("Denied by ada.")).to_be_visible()
+    expect(page.get_by_text("Denied by oncall.")).to_be_visible()
     refused(replace(agent, repo, name, f"{NASTY}\n", NASTY), "approval_denied")
     assert repo.file(quote(name)) == "old\n"
 
@@ -204,6 +212,7 @@ def test_markup_and_escapes_from_an_agent_are_shown_as_text(
             page.locator("details").evaluate_all("all => all.forEach((details) => (details.open = true))")
             expect(page.locator(".raw")).to_have_count(page.locator(".entry > details").count())
         check(title.lower())
+        expect(page.locator("main")).to_contain_text(ref.replace("\u202e", r"\u{202e}"))
 
     commands = [
         ["log", "--all"],

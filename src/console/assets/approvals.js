@@ -3,7 +3,7 @@
 import { get, path, post } from "./api.js";
 import { empty, facts, failure, fill, h, sentence, sourceLine } from "./dom.js";
 import { feed } from "./feed.js";
-import { source } from "./record.js";
+import { sources } from "./record.js";
 import {
   counted,
   holding,
@@ -163,10 +163,10 @@ function review(held, bar) {
     section(
       "Untrusted sources before it",
       held.untrusted.length
-        ? h("ul.sources", held.untrusted.map(source))
+        ? sources(held.untrusted, held.view)
         : h("p.muted", "None: it was shown nothing that a stranger could have written."),
     ),
-    trusted.length > 0 && section("Other recent sources", h("ul.sources", trusted.slice(0, 5).map(source))),
+    trusted.length > 0 && section("Other recent sources", sources(trusted.slice(0, 5), held.view)),
     bar,
   );
 }

@@ -65,21 +65,21 @@ function gist(record) {
   ];
 }
 
-// An observation on one line, as a link to its place in its view.
-export function source(record) {
-  const href = links.view(record.state_view_id, record.view_version ?? 0);
-  const what = record.url
-    ? [h("strong", record.operation), place(pathOf(record.url))]
-    : h("span", "Its opening");
-  return h(
-    "li",
+// Observations, each on one line and a link to its place. One that is not of the view `own` names its agent.
+export function sources(records, own) {
+  const source = (record) =>
     h(
       "a.source",
-      { href },
+      { href: links.view(record.state_view_id, record.view_version ?? 0) },
+      record.state_view_id !== own &&
+        chip("plain", record.agent, "Another view, whose labels this one shares"),
       h("span.version", `@${record.view_version ?? 0}`),
-      what,
+      record.url ? [h("strong", record.operation), place(pathOf(record.url))] : h("span", "Its opening"),
       h("span.chips", labels(record)),
-    ),
+    );
+  return h(
+    "ul.sources",
+    records.map((record) => h("li", source(record))),
   );
 }
 
@@ -97,9 +97,7 @@ async function shownBefore(record) {
   const older = raising.filter((one) => recent.every(({ seq }) => seq !== one.seq)).reverse();
   const version = recent[0]?.view_version ?? sentFrom;
   return [
-    version === 0
-      ? h("p.muted", "Nothing: the view had no version yet.")
-      : h("ul.sources", recent.map(source)),
+    version === 0 ? h("p.muted", "Nothing: the view had no version yet.") : sources(recent, view),
     version > sentFrom &&
       h(
         "p.muted",
@@ -107,7 +105,7 @@ async function shownBefore(record) {
         versionLink(record, sentFrom),
         ": it named that version, or the rest came while it was under way.",
       ),
-    older.length > 0 && [h("p.muted", "Its labels came from:"), h("ul.sources", older.map(source))],
+    older.length > 0 && [h("p.muted", "Its labels came from:"), sources(older, view)],
     version > 0 &&
       h("a", { href: links.view(view, version) }, `See the view as it stood at version ${version} →`),
   ];

@@ -5,7 +5,7 @@ import { get, path, post, withQuery } from "./api.js";
 import { confirm, empty, facts, h, redrawn, tabs } from "./dom.js";
 import { feed } from "./feed.js";
 import { picture } from "./flow.js";
-import { entry, source } from "./record.js";
+import { entry, sources } from "./record.js";
 import { budget, holding, links, number, shortId, state, time } from "./words.js";
 
 const FILTERS = {
@@ -59,9 +59,9 @@ function overview(view, rises, isEarlier) {
     card(
       "Where its labels came from",
       rises.length
-        ? h(
-            "ul.sources",
-            rises.filter((rise) => rise.record).map((rise) => source(rise.record)),
+        ? sources(
+            rises.flatMap((rise) => rise.record ?? []),
+            view.view,
           )
         : h("p.muted", "It holds nothing untrusted or private."),
     ),

@@ -46,31 +46,34 @@ async fn every_operation_that_is_described_needs_an_operators_token_and_a_views_
 #[tokio::test]
 async fn a_link_signs_in_once_and_removing_an_operator_ends_their_token_and_sessions() {
     let (scene, client) = scene().await;
-    let link = secret_in(&scene.rig.json(&["console", "--by", "grace"]).await[0]);
+    let link = secret_in(&scene.rig.json(&["console", "--by", "auditor"]).await[0]);
     let signed = client.json("POST /api/session", &link).await;
-    let grace = client.with(signed["token"].as_str().unwrap());
-    assert_eq!(grace.get("status").await["operator"], "grace");
+    let auditor = client.with(signed["token"].as_str().unwrap());
+    assert_eq!(auditor.get("status").await["operator"], "auditor");
     assert_eq!(client.status("POST /api/session", &link).await, 401);
-    assert_eq!(client.status("POST /api/session", &json!({ "secret": grace.token }).to_string()).await, 401);
-    assert_eq!(grace.status("DELETE /api/session", "").await, 204);
-    assert_eq!(grace.status("GET /api/status", "").await, 401);
+    assert_eq!(
+        client.status("POST /api/session", &json!({ "secret": auditor.token }).to_string()).await,
+        401
+    );
+    assert_eq!(auditor.status("DELETE /api/session", "").await, 204);
+    assert_eq!(auditor.status("GET /api/status", "").await, 401);
 
     let signed = client.json("POST /api/session", &json!({ "secret": client.token }).to_string()).await;
     let session = client.with(signed["token"].as_str().unwrap());
-    assert_eq!(scene.rig.json(&["operator", "list"]).await[0]["operator"], "ada");
-    assert!(complaint(&scene.rig, &["operator", "add", "ada"]).await.contains("has a token already"));
+    assert_eq!(scene.rig.json(&["operator", "list"]).await[0]["operator"], "oncall");
+    assert!(complaint(&scene.rig, &["operator", "add", "oncall"]).await.contains("has a token already"));
     assert!(complaint(&scene.rig, &["operator", "add", "a\x1b[2J"]).await.contains("an operator's name is"));
     let stored =
         ["viewgate.db", "viewgate.db-wal"].map(|name| std::fs::read(scene.rig.path(name)).unwrap()).concat();
     for token in [&client.token, &session.token] {
         assert!(memchr::memmem::find(&stored, token.as_bytes()).is_none());
     }
-    scene.rig.json(&["operator", "remove", "ada"]).await;
+    scene.rig.json(&["operator", "remove", "oncall"]).await;
     assert_eq!(
         (client.status("GET /api/status", "").await, session.status("GET /api/status", "").await),
         (401, 401)
     );
-    assert_eq!(scene.records("operator_removed").await[0]["operator"], "ada");
+    assert_eq!(scene.records("operator_removed").await[0]["operator"], "oncall");
 }
 
 #[tokio::test]

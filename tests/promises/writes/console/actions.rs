@@ -19,7 +19,7 @@ async fn an_orchestrator_opens_a_view_watches_it_and_closes_it() {
         assert_eq!(agent.get(path).await.verdict(), OK);
     }
     let view = client.get(&format!("views/{}", agent.view)).await;
-    assert_eq!((&view["opening"]["by"], &view["budgets"][0]["used"]), (&json!("ada"), &json!(3.0)));
+    assert_eq!((&view["opening"]["by"], &view["budgets"][0]["used"]), (&json!("oncall"), &json!(3.0)));
     let rises = view["rises"].as_array().unwrap().iter();
     let rises: Vec<_> = rises
         .map(|rise| json!([rise["record"]["view_version"], rise["authors"], rise["visibility"]]))
@@ -32,7 +32,7 @@ async fn an_orchestrator_opens_a_view_watches_it_and_closes_it() {
     );
     assert_eq!(client.all("views?limit=1", "state").await, ["closed", "open"]);
     assert_eq!(client.all("views?limit=1&open=true", "view").await, [scene.agent.view.as_str()]);
-    assert_eq!(scene.records("view_closed").await[0]["by"], "ada");
+    assert_eq!(scene.records("view_closed").await[0]["by"], "oncall");
 }
 
 #[tokio::test]
@@ -79,7 +79,7 @@ async fn a_hold_shows_the_untrusted_sources_before_it_and_is_decided_under_the_o
     client.json(&format!("POST /api/approvals/{yes}/approve"), "").await;
     client.json(&format!("POST /api/approvals/{no}/deny"), r#"{"reason": "not today"}"#).await;
     assert_eq!(client.status(&format!("POST /api/approvals/{no}/approve"), "").await, 409);
-    assert_eq!(scene.receipt(&scene.send("POST /deploys/web", "{}").await).await["approved_by"], "ada");
+    assert_eq!(scene.receipt(&scene.send("POST /deploys/web", "{}").await).await["approved_by"], "oncall");
     assert!(
         scene.send("POST /deploys/db", "{}").await.json()["message"].as_str().unwrap().contains("not today")
     );
@@ -113,9 +113,11 @@ async fn a_stopped_agent_loses_its_views_and_their_children_and_gets_no_more_unt
     assert_eq!(client.all("views?open=true", "view").await, [bystander.view.as_str()]);
     assert_eq!(client.get("status").await["waiting"], 0);
     assert_eq!(client.status("POST /api/views", r#"{"agent": "coder"}"#).await, 409);
-    assert!(complaint(&scene.rig, &["view", "open", "--agent", "coder"]).await.contains("ada has stopped"));
+    assert!(
+        complaint(&scene.rig, &["view", "open", "--agent", "coder"]).await.contains("oncall has stopped")
+    );
     assert_eq!(scene.rig.json(&["agent", "list"]).await[0]["stopped"]["reason"], "it loops");
-    assert_eq!(scene.records("agent_stopped").await[0]["by"], "ada");
+    assert_eq!(scene.records("agent_stopped").await[0]["by"], "oncall");
 
     scene.rig.json(&["agent", "resume", "coder"]).await;
     assert_eq!(scene.rig.agent("coder").await.get("/news").await.verdict(), OK);

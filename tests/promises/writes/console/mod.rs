@@ -22,10 +22,10 @@ struct Client {
 }
 
 impl Client {
-    /// With the token of a new operator, `ada`.
+    /// With the token of a new operator, `oncall`.
     async fn of(rig: &Rig) -> Self {
         let url = rig.json(&["console"]).await[0]["console"].as_str().unwrap().to_owned();
-        let token = rig.text(&["operator", "add", "ada"]).await.trim().to_owned();
+        let token = rig.text(&["operator", "add", "oncall"]).await.trim().to_owned();
         Self { address: url.replace("http://", ""), token }
     }
 
