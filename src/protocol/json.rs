@@ -217,7 +217,7 @@ fn walk<'j>(
 }
 
 /// The value with which the text starts, and what follows it.
-fn first(text: &str) -> Result<(Raw<'_>, &str), Error> {
+pub fn first(text: &str) -> Result<(Raw<'_>, &str), Error> {
     let (value, after) = text.split_at(scan::value(text.as_bytes(), 0, 0)?);
     Ok((Raw(value), after))
 }
@@ -291,34 +291,69 @@ impl<'j> Raw<'j> {
 pub struct Key<'j>(pub Cow<'j, str>);
 
 pub fn elements(array: &str) -> Result<Vec<Raw<'_>>, Error> {
-    inside(array, *b"[]", |at| first(&array[at..]))
+    let mut all = Vec::new();
+    let after = each_element(array, |rest| {
+        let (value, after) = first(rest)?;
+        all.push(value);
+        Ok(after)
+    })?;
+    at_end(after, 0).map(|()| all)
 }
 
 /// In order, with repeated keys kept.
 pub fn members(object: &str) -> Result<Vec<(Key<'_>, Raw<'_>)>, Error> {
-    inside(object, *b"{}", |at| {
-        let (value, after) = first(&object[scan::key(object.as_bytes(), at)?.1..])?;
-        Ok(((Key(first_string(&object[at..])?.0), value), after))
+    let (all, after) = first_members(object)?;
+    at_end(after, 0).map(|()| all)
+}
+
+/// Those of the object with which the text starts, and what follows it.
+pub fn first_members(text: &str) -> Result<(Vec<(Key<'_>, Raw<'_>)>, &str), Error> {
+    let mut all = Vec::new();
+    let after = each_member(text, |key, rest| {
+        let (value, after) = first(rest)?;
+        all.push((key, value));
+        Ok(after)
+    })?;
+    Ok((all, after))
+}
+
+/// Goes through the array with which the text starts. `read` is given the text from each element on, and
+/// returns what follows that element, as this returns what follows the array.
+pub fn each_element<'j>(
+    text: &'j str,
+    read: impl FnMut(&'j str) -> Result<&'j str, Error>,
+) -> Result<&'j str, Error> {
+    inside(text, *b"[]", read)
+}
+
+/// As [`each_element`], for an object.
+pub fn each_member<'j>(
+    text: &'j str,
+    mut read: impl FnMut(Key<'j>, &'j str) -> Result<&'j str, Error>,
+) -> Result<&'j str, Error> {
+    inside(text, *b"{}", |rest| {
+        let (key, after) = first_string(rest)?;
+        match scan::token(after.as_bytes(), 0) {
+            (b':', at) => read(Key(key), &after[scan::token(after.as_bytes(), at + 1).1..]),
+            _ => Err(Error::Unreadable),
+        }
     })
 }
 
-/// `read` is given where each member starts, and returns it with what follows it.
-fn inside<'j, T>(
-    container: &'j str,
+fn inside<'j>(
+    text: &'j str,
     [open, close]: [u8; 2],
-    read: impl Fn(usize) -> Result<(T, &'j str), Error>,
-) -> Result<Vec<T>, Error> {
-    let (json, mut all) = (container.as_bytes(), Vec::new());
+    mut read: impl FnMut(&'j str) -> Result<&'j str, Error>,
+) -> Result<&'j str, Error> {
+    let json = text.as_bytes();
     let (mut more, mut at) = match scan::token(json, 0) {
         (byte, at) if byte == open => scan::enter(json, at, close, 0)?,
         _ => return Err(Error::Unreadable),
     };
     while more {
-        let (one, after) = read(at)?;
-        all.push(one);
-        (more, at) = scan::next(json, json.len() - after.len(), close)?;
+        (more, at) = scan::next(json, json.len() - read(&text[at..])?.len(), close)?;
     }
-    at_end(container, at).map(|()| all)
+    Ok(&text[at..])
 }
 
 fn at_end(text: &str, at: usize) -> Result<(), Error> {

@@ -111,7 +111,10 @@ impl Exchange {
                     let need = self.wants_body(is_held).then_some(Need::Body);
                     match need.or_else(|| self.still_to_record(permit)) {
                         Some(need) => need,
-                        None => return Screen::of(&self.call, permit).map(drop).map(|()| verdict),
+                        None => {
+                            self.screen = Screen::of(&self.call, permit)?.map(Box::new);
+                            return Ok(verdict);
+                        }
                     }
                 }
             };

@@ -17,6 +17,7 @@ use super::{
     Shared,
     body::Body,
     feedback,
+    graphql::Screen,
     inbound::{self, Way},
     link::Link,
     live::Live,
@@ -50,6 +51,8 @@ pub(super) struct Exchange {
     pub call: Call,
     /// Where it really goes, if it is the GET that a redirect from `call` earned.
     pub redirect: Option<Target>,
+    /// What the last decision lets a GraphQL query show.
+    pub screen: Option<Box<Screen>>,
 }
 
 async fn respond(
@@ -68,7 +71,7 @@ async fn respond(
     let mut arrival = Arrival { shared, live, standing, receipt, notes: Notes::new(&head), upload, client };
 
     let mut exchange = match arrival.classify(&way, head).await {
-        Ok((connection, call, redirect)) => Exchange { arrival, connection, call, redirect },
+        Ok((connection, call, redirect)) => Exchange { arrival, connection, call, redirect, screen: None },
         Err(refusal) => return Box::pin(arrival.refuse(None, refusal)).await,
     };
     match exchange.run().await {

@@ -8,7 +8,7 @@ use http::{
     request::Parts,
 };
 
-use super::{bind::Tie, exchange::Exchange, graphql::Screen, link::Verified, shaping::Shape};
+use super::{bind::Tie, exchange::Exchange, link::Verified, shaping::Shape};
 use crate::{
     credential::Outgoing,
     model::{Refusal, Text},
@@ -29,8 +29,8 @@ impl Exchange {
         sets: &[(Slot, Text)],
         tie: Option<&Tie>,
     ) -> Result<Arc<Shape>, Refusal> {
-        let shape = match Screen::of(&self.call, permit)? {
-            Some(screen) => self.complete_query(&screen, sets).map(|()| Shape::screened(screen))?,
+        let shape = match self.screen.take() {
+            Some(screen) => self.complete_query(&screen, sets).map(|()| Shape::screened(*screen))?,
             None => {
                 sets.iter().try_for_each(|(slot, value)| self.call.set(slot, value))?;
                 let live = &self.arrival.live;

@@ -2,6 +2,7 @@
 
 mod document;
 mod query;
+mod recent;
 mod request;
 
 pub use document::{Field, Fragment, Object, Selected, Selections};

@@ -1,6 +1,6 @@
 //! The operation that a request would run, with its variables filled in.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use foldhash::HashMap;
 use serde_json::{Map, Value, value::RawValue};
@@ -8,6 +8,7 @@ use serde_json::{Map, Value, value::RawValue};
 use super::{
     Error, Fragment, Object, Request, Selected, Selections,
     document::{Definition, Document, Literal},
+    recent,
 };
 use crate::{
     model::{FieldPath, Step, Text},
@@ -16,8 +17,9 @@ use crate::{
 
 #[derive(Debug)]
 pub struct Query {
-    operation: Definition,
-    document: Document,
+    document: Arc<Document>,
+    /// Which of its operations runs.
+    chosen: usize,
     /// Each with its size as JSON.
     values: HashMap<Text, (Value, usize)>,
 }
@@ -44,7 +46,7 @@ impl Changes {
 
 impl Query {
     pub fn of(request: &Request) -> Result<Self, Error> {
-        let mut document = Document::parse(&request.query)?;
+        let document = recent::parse(&request.query)?;
         let name = request.operation_name.as_deref().filter(|name| !name.is_empty());
         let chosen = match name {
             Some(name) => document.operations.iter().position(|one| one.name.as_deref() == Some(name)),
@@ -60,12 +62,16 @@ impl Query {
             let size = value.to_string().len();
             (name.into(), (value, size))
         });
-        Ok(Self { operation: document.operations.swap_remove(chosen), document, values: values.collect() })
+        Ok(Self { document, chosen, values: values.collect() })
+    }
+
+    fn operation(&self) -> &Definition {
+        &self.document.operations[self.chosen]
     }
 
     /// The name of the type that it starts at, and what it selects there.
     pub fn root(&self) -> (&'static str, &Selections) {
-        (self.operation.root, &self.operation.selections)
+        (self.operation().root, &self.operation().selections)
     }
 
     pub fn fragment(&self, name: &str) -> Result<&Fragment, Error> {
@@ -79,7 +85,7 @@ impl Query {
     pub fn running<'q>(&'q self, selections: &'q Selections) -> impl Iterator<Item = Option<&'q Selected>> {
         let truth = |literal: &Literal| match literal {
             Literal::Scalar(value, _) => value.as_bool(),
-            Literal::Variable(name) => match (self.values.get(name), self.operation.variables.get(name)?) {
+            Literal::Variable(name) => match (self.values.get(name), self.operation().variables.get(name)?) {
                 (Some((value, _)), _) | (None, Some(Literal::Scalar(value, _))) => value.as_bool(),
                 _ => None,
             },
@@ -94,7 +100,7 @@ impl Query {
 
     /// The values, as JSON. Their size is taken from `room`, since one variable can be used many times.
     pub fn evaluate(&self, object: &Object, room: &mut usize) -> Result<Value, Error> {
-        self.object(object, Some(&self.operation.variables), room)
+        self.object(object, Some(&self.operation().variables), room)
     }
 
     fn object(&self, object: &Object, declared: Declared<'_>, room: &mut usize) -> Result<Value, Error> {
@@ -131,7 +137,7 @@ impl Query {
             None => return rest.is_empty().then(|| changes.add(object, key, &quoted)),
         };
         if let Literal::Variable(name) = literal {
-            match self.operation.variables.get(name)? {
+            match self.operation().variables.get(name)? {
                 Some(default) if !self.values.contains_key(name) => literal = default,
                 _ => {
                     let path = [Step::Key(name.as_str().into())].into_iter().chain(rest.iter().cloned());

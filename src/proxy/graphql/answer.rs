@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::screen::{Screen, Sight, TYPE, Test};
 use crate::{
     model::{Digest, FieldPath, Step, Text},
-    pack::graphql::Resource,
+    pack::graphql::{Node, Resource},
     protocol::{
         graphql::MAX_DEPTH,
         json::{self, Error, Key},
@@ -40,7 +40,8 @@ struct Cutter<'s> {
     done: Screened,
     /// For each site, whether the object that is open there failed its tests.
     failing: Vec<bool>,
-    shown: BTreeSet<&'s str>,
+    /// For each of the plan's members, whether a scalar of it was shown.
+    shown: Vec<bool>,
     withheld: BTreeSet<&'s str>,
 }
 
@@ -53,8 +54,9 @@ pub(super) fn cut(
     tag: &Tag,
     error_fields: &[FieldPath],
 ) -> Result<Screened, Error> {
-    let (done, shown, withheld) = Default::default();
-    let mut cutter = Cutter { screen, tag, done, failing: vec![false; screen.sites.len()], shown, withheld };
+    let (failing, shown) = (vec![false; screen.sites.len()], vec![false; screen.members.len()]);
+    let mut cutter = Cutter { screen, tag, done: Screened::default(), failing, shown, withheld: BTreeSet::new() };
+    cutter.done.trimmed.body.reserve(body.len());
     let roots = screen.plan.queries.iter().map(|query| query.as_ref().map(|(_, node)| *node));
     let body = json::root(body)?;
     cutter.done.failed = true;
@@ -69,8 +71,15 @@ pub(super) fn cut(
         // A server that takes no batches says so in one answer.
         _ => cutter.answer(body, roots.flatten().next(), error_fields)?,
     }
-    cutter.done.trimmed.fields = cutter.shown.into_iter().take(MAX_FIELDS).map(Text::from).collect();
+    let shown = (0..cutter.shown.len()).filter(|&at| cutter.shown[at]).map(|at| label(screen, at));
+    let shown: BTreeSet<&str> = shown.collect();
+    cutter.done.trimmed.fields = shown.into_iter().take(MAX_FIELDS).map(Text::from).collect();
     Ok(cutter.done)
+}
+
+fn label(screen: &Screen, member: usize) -> &str {
+    let layout = &screen.plan.layout;
+    layout.members[member].asked.first().map_or("", |&asked| &layout.asked[asked].label)
 }
 
 /// The version that these values of a resource's fields make.
@@ -108,76 +117,109 @@ impl<'s> Cutter<'s> {
         Ok(())
     }
 
-    /// Returns false, having written nothing, for an object that is left out.
-    fn value(&mut self, value: &str, node: usize, depth: usize) -> Result<bool, Error> {
-        match value.as_bytes().first() {
-            _ if depth > 2 * MAX_DEPTH => return Err(Error::Unreadable),
-            Some(b'{') => return self.object(&json::members(value)?, node, depth),
+    /// Cuts the value with which `text` starts, and returns what follows it. Of an object that is left out, it
+    /// writes nothing.
+    fn value<'j>(&mut self, text: &'j str, node: usize, depth: usize) -> Result<&'j str, Error> {
+        match text.as_bytes().first() {
+            _ if depth > 2 * MAX_DEPTH => Err(Error::Unreadable),
+            Some(b'{') => self.object(text, node, depth),
             Some(b'[') => {
                 self.write("[");
-                for element in json::elements(value)? {
-                    let length = self.done.trimmed.body.len();
+                let after = json::each_element(text, |element| {
+                    let before = self.written();
                     self.comma();
-                    if !self.value(element.get(), node, depth + 1)? {
-                        self.done.trimmed.body.truncate(length);
+                    let start = self.written();
+                    let after = self.value(element, node, depth + 1)?;
+                    if self.written() == start {
+                        self.done.trimmed.body.truncate(before);
                     }
-                }
+                    Ok(after)
+                })?;
                 self.write("]");
+                Ok(after)
             }
-            _ if value == "null" => self.write(value),
-            _ => return Err(Error::Unreadable),
+            _ => text.strip_prefix("null").inspect(|_| self.write("null")).ok_or(Error::Unreadable),
         }
-        Ok(true)
     }
 
-    fn object(&mut self, members: &Members<'_>, node: usize, depth: usize) -> Result<bool, Error> {
-        let (screen, length) = (self.screen, self.done.trimmed.body.len());
-        let (layout, here) = (&screen.plan.layout, &screen.plan.layout.nodes[node]);
-        let kind = member(members, TYPE).map(json::unquoted);
+    fn object<'j>(&mut self, text: &'j str, node: usize, depth: usize) -> Result<&'j str, Error> {
+        let (screen, start) = (self.screen, self.written());
+        let here = &screen.plan.layout.nodes[node];
+        let checks = || here.sites.iter().map(|&at| &screen.sites[at]);
+        // Only these need to see the whole object before any of it is written.
+        if checks().any(|checks| !checks.tests.is_empty() || !checks.sights.is_empty()) {
+            let (members, after) = json::first_members(text)?;
+            if !self.admit(&members, here) {
+                return Ok(after);
+            }
+        }
+        // One that is in no list counts too, or aliases would make a list that costs nothing.
+        self.done.trimmed.items += u64::from(checks().any(|checks| checks.counts));
+
+        self.write("{");
+        let after = json::each_member(text, |key, rest| {
+            let Some(&at) = here.members.get(&*key.0).filter(|_| self.written() > start) else {
+                return Ok(json::first(rest)?.1);
+            };
+            self.key(&key.0);
+            let before = self.written();
+            let after = self.member(rest, at, depth)?;
+            match self.written() == before {
+                true if here.is_edge => self.done.trimmed.body.truncate(start),
+                true => self.leave_out(at),
+                false => {}
+            }
+            Ok(after)
+        })?;
+        if self.written() > start {
+            self.write("}");
+        }
+        Ok(after)
+    }
+
+    /// Tests an object, and notes it as seen. False if it is left out.
+    fn admit(&mut self, members: &Members<'_>, here: &Node) -> bool {
+        let (screen, kind) = (self.screen, member(members, TYPE).map(json::unquoted));
         for &at in &here.sites {
-            let site = &layout.sites[at];
+            let site = &screen.plan.layout.sites[at];
             let is_other = site.on.as_ref().zip(kind.as_ref()).is_some_and(|(on, kind)| **on != **kind);
             self.failing[at] = !is_other && !screen.sites[at].tests.iter().all(|test| passes(test, members));
             if self.failing[at] && site.is_whole {
                 self.done.trimmed.omitted += 1;
-                return Ok(false);
+                return false;
             }
         }
         let sights = here.sites.iter().flat_map(|&at| &screen.sites[at].sights);
         self.done.seen.extend(sights.filter_map(|sight| seen(sight, members)));
-        // One that is in no list counts too, or aliases would make a list that costs nothing.
-        self.done.trimmed.items += u64::from(here.sites.iter().any(|&at| screen.sites[at].counts));
+        true
+    }
 
-        self.write("{");
-        for (key, value) in members {
-            let Some(&at) = here.members.get(&*key.0) else { continue };
-            let (member, treatment, value) = (&layout.members[at], &screen.members[at], value.get());
-            let label = member.asked.first().map_or("", |&asked| &layout.asked[asked].label);
-            self.key(&key.0);
-            if treatment.is_withheld || treatment.sites.iter().any(|&site| self.failing[site]) {
-                self.withheld.extend((value != "null").then_some(label));
-                self.done.trimmed.dropped += 1;
-                self.write("null");
-                continue;
-            }
-            let Some(inner) = member.inner else {
-                self.shown.insert(label);
-                self.scalar(value, treatment.is_fenced)?;
-                continue;
-            };
-            if !self.value(value, inner, depth + 1)? {
-                if here.is_edge {
-                    self.done.trimmed.body.truncate(length);
-                    return Ok(false);
-                }
-                self.done.excluded |=
-                    layout.nodes[inner].sites.iter().any(|&site| layout.sites[site].is_single);
-                self.withheld.insert(label);
-                self.write("null");
-            }
+    /// As [`Self::value`], for the value of the plan's member `at`.
+    fn member<'j>(&mut self, text: &'j str, at: usize, depth: usize) -> Result<&'j str, Error> {
+        let treatment = &self.screen.members[at];
+        let is_withheld = treatment.is_withheld || treatment.sites.iter().any(|&site| self.failing[site]);
+        if let Some(inner) = self.screen.plan.layout.members[at].inner.filter(|_| !is_withheld) {
+            return self.value(text, inner, depth + 1);
         }
-        self.write("}");
-        Ok(true)
+        let (value, after) = json::first(text)?;
+        if is_withheld {
+            self.withheld.extend((value.get() != "null").then(|| label(self.screen, at)));
+            self.done.trimmed.dropped += 1;
+            self.write("null");
+        } else {
+            self.shown[at] = true;
+            self.scalar(value.get(), treatment.is_fenced)?;
+        }
+        Ok(after)
+    }
+
+    /// Stands in for the object of the member `at`, which did not pass.
+    fn leave_out(&mut self, at: usize) {
+        let layout = &self.screen.plan.layout;
+        let mut sites = layout.members[at].inner.iter().flat_map(|&inner| &layout.nodes[inner].sites);
+        self.done.excluded |= sites.any(|&site| layout.sites[site].is_single);
+        self.withheld.insert(label(self.screen, at));
+        self.write("null");
     }
 
     /// Or a list of scalars.
@@ -216,6 +258,10 @@ impl<'s> Cutter<'s> {
         if !matches!(self.done.trimmed.body.last(), Some(b'{' | b'[')) {
             self.write(",");
         }
+    }
+
+    fn written(&self) -> usize {
+        self.done.trimmed.body.len()
     }
 
     fn write(&mut self, text: &str) {
