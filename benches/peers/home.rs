@@ -80,7 +80,7 @@ fn command_on(rig: &Rig, home: &Path, cores: &[usize]) -> Command {
 /// Returns the id and the token of each.
 pub async fn open_views(home: &Path, setup: Setup) -> Result<Vec<(String, String)>> {
     let count = if let Setup::Views(count) = setup { count } else { 1 };
-    let views = Ledger::open(home)?.run(Level::Append, move |books| {
+    let views = Ledger::open(&viewgate::config::Home::at(home)?)?.run(Level::Append, move |books| {
         let opened = (0..count).map(|_| books.open_view(new_view()));
         opened.map(|opened| opened.map(|(view, token)| (view.id.to_string(), token))).collect()
     });

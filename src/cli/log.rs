@@ -30,6 +30,9 @@ pub(super) struct Args {
     /// Start this many receipts before the end
     #[arg(long, value_name = "N")]
     last: Option<u32>,
+    /// Start after the record with this `seq`, to go on where an earlier reader stopped
+    #[arg(long, value_name = "SEQ", conflicts_with = "last")]
+    after: Option<u64>,
     /// Print every record: also intents that have their outcome, approvals, views and checkpoints
     #[arg(long)]
     all: bool,
@@ -43,6 +46,12 @@ pub(super) struct Pages<'l> {
 impl<'l> Pages<'l> {
     pub fn new(ledger: &'l Ledger, view: Option<&str>) -> Self {
         Self { ledger, query: Query { view: view.map(str::to_owned), after: 0, limit: PAGE, newest: false } }
+    }
+
+    /// Leaves out the records up to that one.
+    pub fn after(mut self, seq: u64) -> Self {
+        self.query.after = seq;
+        self
     }
 
     /// The next records, and the numbers of those whose intent or stream is still open. `None` at the end, for now.
@@ -68,7 +77,7 @@ pub(super) async fn run(home: &Home, args: Args, out: &mut Output) -> Result<()>
     }
     let mut from = match args.last {
         Some(last) => start_of_last(&ledger, &filter, last as usize).await?,
-        None => 0,
+        None => args.after.map_or(0, |seq| seq.saturating_add(1)),
     };
     loop {
         let search = Search {

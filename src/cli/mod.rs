@@ -3,6 +3,7 @@
 mod agent;
 mod allow;
 mod approvals;
+mod ca;
 mod check;
 mod console;
 mod explain;
@@ -15,6 +16,7 @@ mod pack;
 mod replay;
 mod run;
 mod serve;
+mod store;
 mod summary;
 mod test;
 mod verify;
@@ -96,6 +98,12 @@ enum Command {
     Verify(verify::Args),
     /// Print the whole ledger, signed, for `verify` on another machine
     Export,
+    /// Move the ledger into PostgreSQL, or prune it
+    #[command(subcommand)]
+    Store(store::Command),
+    /// List the interception CAs, or replace one with an overlap
+    #[command(subcommand)]
+    Ca(ca::Command),
     /// Print the JSON Schema of the config, of a pack or of policy tests
     Schema(generate::Schema),
     /// Print a shell's completions
@@ -158,6 +166,8 @@ fn run(cli: Cli, out: &mut Output) -> Result<ExitCode> {
             Command::Schema(args) => generate::schema(&args, out),
             Command::Completions(args) => generate::completions(&args, out),
             Command::Man(args) => generate::man(&args, out),
+            Command::Store(command) => store::run(home, command, out).await,
+            Command::Ca(command) => ca::run(home, &command, out),
             Command::Export => verify::export(home, out).await,
         }
         .map(|()| ExitCode::SUCCESS)
@@ -186,7 +196,7 @@ fn open_ledger(home: &Home) -> Result<Ledger> {
     if !home.dir.exists() {
         bail!("there is no home at {}; a first `viewgate serve` creates it", home.dir.display());
     }
-    Ledger::open(&home.dir).context("can't open the ledger")
+    Ledger::open(home).context("can't open the ledger")
 }
 
 /// `by` is a name to act under.

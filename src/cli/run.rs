@@ -4,7 +4,7 @@ use std::{
     collections::BTreeSet,
     env,
     ffi::OsString,
-    net::{Ipv4Addr, SocketAddr},
+    net::Ipv4Addr,
     path::{Path, PathBuf},
     process::ExitCode,
     sync::Arc,
@@ -77,7 +77,7 @@ pub(super) async fn run(home: &Home, mut args: Args) -> Result<ExitCode> {
     let config = proxy.config();
     let port = match &mut sandbox {
         Some(sandbox) => sandbox.ready()?,
-        None => proxy.listen(SocketAddr::from((Ipv4Addr::LOCALHOST, 0))).map(|()| proxy.address().port())?,
+        None => proxy.listen_on_loopback()?.port(),
     };
 
     let record = match args.unconfined {
@@ -147,11 +147,9 @@ fn plan(
     if let Some(port) = args.publish.iter().find(|port| args.host_port.contains(port)) {
         bail!("port {port} can't be both published and a host port");
     }
-    if args.host_port.contains(&config.settings.listen.port()) {
-        bail!(
-            "port {} is that of `viewgate serve`, which is not for a confined agent",
-            config.settings.listen.port()
-        );
+    let listeners = std::iter::once(&config.settings.listen).chain(&config.settings.listeners);
+    if let Some(port) = listeners.map(|one| one.address.port()).find(|port| args.host_port.contains(port)) {
+        bail!("port {port} is that of `viewgate serve`, which is not for a confined agent");
     }
     let consoles = home.consoles().into_iter().flat_map(|console| [console.address.port(), console.url.port]);
     let mut consoles = consoles.chain(config.settings.console.iter().map(|console| console.listen.port()));

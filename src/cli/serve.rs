@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use nix::sys::{
     resource::{Resource, getrlimit, setrlimit},
     signal::Signal,
@@ -10,6 +10,7 @@ use nix::sys::{
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{filter::Targets, prelude::*};
 
 use super::{Output, load_config, operator, view};
 use crate::{
@@ -32,13 +33,13 @@ pub(super) async fn run(home: &Home, out: &mut Output) -> Result<()> {
     home.create().with_context(|| format!("can't create the home {}", home.dir.display()))?;
     let is_first = home.write_starter().with_context(|| format!("can't write {}", home.config.display()))?;
     let config = load_config(home)?;
-    config.remarks.iter().filter(|remark| !remark.is_note()).for_each(|remark| eprintln!("{remark}"));
+    config.remarks.iter().filter(|remark| !remark.is_note()).for_each(|remark| tracing::warn!("{remark}"));
     let proxy = Proxy::start(home.clone()).await.map_err(start_error)?;
     let console = Console::start(home, proxy.config()).await?;
     let console_url = console.as_ref().map(|console| console.url().to_string());
     fs::write(home.address(), proxy.address().to_string())?;
 
-    out.either(&json!({ "listen": proxy.address(), "console": console_url, "home": home.dir, "config": home.config }), || {
+    out.either(&json!({ "listen": proxy.address(), "listeners": proxy.further_addresses(), "monitor": proxy.monitor(), "console": console_url, "home": home.dir, "config": home.config }), || {
         format!("# Viewgate is listening on {}, with the config {}", proxy.address(), home.config.display())
     })?;
     if let Some(url) = console_url {
@@ -64,7 +65,15 @@ pub(super) async fn run(home: &Home, out: &mut Output) -> Result<()> {
 
     loop {
         tokio::select! {
-            _ = terminate.recv() => break,
+            _ = terminate.recv() => {
+                tracing::info!("draining; another signal stops at once");
+                tokio::select! {
+                    () = proxy.drain() => {}
+                    _ = terminate.recv() => {}
+                    _ = interrupt.recv() => {}
+                }
+                break;
+            }
             _ = interrupt.recv() => break,
             _ = hangup.recv() => {
                 if let Err(error) = proxy.reload().await {
@@ -80,7 +89,15 @@ pub(super) async fn run(home: &Home, out: &mut Output) -> Result<()> {
 pub(super) fn start_log(usual: LevelFilter) -> Result<()> {
     let level = std::env::var("VIEWGATE_LOG").map_or(Ok(usual), |level| level.parse());
     let level = level.context("VIEWGATE_LOG is no log level")?;
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_max_level(level).init();
+    // The libraries' own events can quote what passes through them.
+    let own = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let lines = match std::env::var("VIEWGATE_LOG_FORMAT").unwrap_or_default().to_lowercase().as_str() {
+        "json" => lines.json().flatten_event(true).boxed(),
+        "text" | "" => lines.boxed(),
+        _ => bail!("VIEWGATE_LOG_FORMAT is `text` or `json`"),
+    };
+    tracing_subscriber::registry().with(lines).with(own).init();
     Ok(())
 }
 

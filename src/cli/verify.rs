@@ -7,14 +7,14 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::ProgressBar;
 use serde_json::json;
 
 use super::{Output, log::Pages, open_ledger};
 use crate::{
     config::Home,
-    ledger::{Books, Flaw, Level, PublicKey, Query, Verified, Verifier},
+    ledger::{Books, Flaw, Ledger, Level, Pruned, PublicKeys, Query, Verified, Verifier},
 };
 
 #[derive(clap::Args)]
@@ -27,18 +27,24 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(home: &Home, args: &Args, out: &mut Output) -> Result<ExitCode> {
-    let result = match &args.export {
-        Some(path) => check_export(
-            path,
-            key(home, args)?.context("an export is checked against a public key: give --key")?,
-        )?,
-        None => check_ledger(home, args).await?,
+    let given = args.key.as_deref().map(keys).transpose()?;
+    let result = match (&args.export, given) {
+        (Some(path), Some(keys)) => check_export(path, keys)?,
+        (Some(path), None) => {
+            let own = PublicKeys::path(&home.dir);
+            ensure!(own.exists(), "an export is checked against a public key: give --key");
+            check_export(path, keys(&own.to_string_lossy())?)?
+        }
+        (None, given) => check_ledger(&open_ledger(home)?, given).await?,
     };
     match result {
         Ok(verified) => {
-            let Verified { records, views, checkpoints, signed_through } = verified;
-            let value = json!({ "ok": true, "records": records, "views": views, "checkpoints": checkpoints, "signed_through": signed_through });
-            out.either(&value, || format!("Intact. Records: {records}, views: {views}, checkpoints: {checkpoints}; signed through record {signed_through}."))?;
+            let Verified { records, pruned_through, views, checkpoints, signed_through } = verified;
+            let mut value = json!(verified);
+            value["ok"] = true.into();
+            let pruned =
+                (pruned_through > 0).then(|| format!(" Retention has taken those up to {pruned_through}."));
+            out.either(&value, || format!("Intact. Records: {records}, views: {views}, checkpoints: {checkpoints}; signed through record {signed_through}.{}", pruned.unwrap_or_default()))?;
             Ok(ExitCode::SUCCESS)
         }
         Err(flaw) => {
@@ -50,29 +56,47 @@ pub(super) async fn run(home: &Home, args: &Args, out: &mut Output) -> Result<Ex
     }
 }
 
-fn key(home: &Home, args: &Args) -> Result<Option<PublicKey>> {
-    let path = match &args.key {
-        Some(text) if text.to_lowercase().starts_with("ed25519:") => {
-            return text.parse().map(Some).map_err(|why| anyhow!("--key: {why}"));
-        }
-        Some(path) => PathBuf::from(path),
-        None if PublicKey::path(&home.dir).exists() => PublicKey::path(&home.dir),
-        None => return Ok(None),
-    };
-    let text = fs::read_to_string(&path).with_context(|| format!("can't read {}", path.display()))?;
-    text.parse().map(Some).map_err(|why| anyhow!("{}: {why}", path.display()))
+/// `given` is a key, or a file of them.
+fn keys(given: &str) -> Result<PublicKeys> {
+    if given.to_lowercase().starts_with("ed25519:") {
+        return given.parse().map_err(|why| anyhow!("--key: {why}"));
+    }
+    let text = fs::read_to_string(given).with_context(|| format!("can't read {given}"))?;
+    text.parse().map_err(|why| anyhow!("{given}: {why}"))
 }
 
-async fn check_ledger(home: &Home, args: &Args) -> Result<Result<Verified, Flaw>> {
-    let ledger = open_ledger(home)?;
+pub(super) async fn check_ledger(
+    ledger: &Ledger,
+    given: Option<PublicKeys>,
+) -> Result<Result<Verified, Flaw>> {
+    loop {
+        let pruned = ledger.run(Level::Read, Books::pruned).await?;
+        let result = check_from(ledger, given.clone(), &pruned).await?;
+        // Retention may have taken records from under it.
+        if result.is_ok() || ledger.run(Level::Read, Books::pruned).await? == pruned {
+            return Ok(result);
+        }
+    }
+}
+
+async fn check_from(
+    ledger: &Ledger,
+    given: Option<PublicKeys>,
+    pruned: &Pruned,
+) -> Result<Result<Verified, Flaw>> {
     // In this order, so that whatever a running proxy has appended by then is known too.
     let newest = Query { view: None, after: 0, limit: 1, newest: true };
     let newest =
         ledger.run(Level::Read, move |books| books.rows(&newest)).await?.pop().map_or(0, |row| row.seq);
     let known = ledger.run(Level::Read, Books::known_records).await?;
-    let mut verifier = Verifier::new(key(home, args)?, known);
-    let (mut pages, last) = (Pages::new(&ledger, None), verifier.expected());
-    let progress = ProgressBar::new(last).with_finish(indicatif::ProgressFinish::AndClear);
+    let keys = ledger.run(Level::Read, |books| given.map_or_else(|| books.public_keys(), Ok)).await?;
+    let mut verifier = match Verifier::new(keys, known, pruned) {
+        Ok(verifier) => verifier,
+        Err(flaw) => return Ok(Err(flaw)),
+    };
+    let (mut pages, last) = (Pages::new(ledger, None).after(pruned.through()), verifier.expected());
+    let progress = ProgressBar::new(last.saturating_sub(pruned.through()))
+        .with_finish(indicatif::ProgressFinish::AndClear);
     // A running proxy may append faster than this reads, so it stops at what was there when it began.
     while let Some((rows, _)) = pages.next().await? {
         if let Err(flaw) =
@@ -89,14 +113,14 @@ async fn check_ledger(home: &Home, args: &Args) -> Result<Result<Verified, Flaw>
     Ok(verifier.finish().and_then(|verified| if newest > last { Err(added) } else { Ok(verified) }))
 }
 
-fn check_export(path: &Path, key: PublicKey) -> Result<Result<Verified, Flaw>> {
+fn check_export(path: &Path, keys: PublicKeys) -> Result<Result<Verified, Flaw>> {
     let unreadable = || format!("can't read {}", path.display());
     let mut lines = BufReader::new(File::open(path).with_context(unreadable)?).lines();
     let header = lines.next().transpose().with_context(unreadable)?.unwrap_or_default();
-    let mut verifier = Verifier::for_export(key, header.trim_start_matches('\u{feff}'))
+    let mut verifier = Verifier::for_export(keys, header.trim_start_matches('\u{feff}'))
         .map_err(|why| anyhow!("{}: {why}", path.display()))?;
-    let progress = ProgressBar::new(verifier.expected()).with_finish(indicatif::ProgressFinish::AndClear);
-    let mut left = verifier.expected();
+    let mut left = verifier.expected().saturating_sub(verifier.position());
+    let progress = ProgressBar::new(left).with_finish(indicatif::ProgressFinish::AndClear);
     for line in lines {
         let line = line.with_context(unreadable)?;
         if line.trim().is_empty() {
@@ -119,12 +143,12 @@ fn check_export(path: &Path, key: PublicKey) -> Result<Result<Verified, Flaw>> {
 
 pub(super) async fn export(home: &Home, out: &mut Output) -> Result<()> {
     let ledger = open_ledger(home)?;
-    let (header, last) = ledger.run(Level::Synced, Books::seal_export).await?;
+    let (header, mut numbers) = ledger.run(Level::Synced, Books::seal_export).await?;
     out.raw(&header)?;
-    let mut pages = Pages::new(&ledger, None);
+    let mut pages = Pages::new(&ledger, None).after(numbers.start() - 1);
     while let Some((rows, _)) = pages.next().await? {
         for row in &rows {
-            if row.seq > last {
+            if numbers.next().is_none() {
                 return Ok(());
             }
             out.raw(&row.line)?;

@@ -39,7 +39,12 @@ pub(super) enum Command {
     /// Sum up what a view read and wrote, and what was held and refused
     Summary { id: String },
     /// Close a view and its children, and cut their streams
-    Close { id: String },
+    Close {
+        id: String,
+        /// For an automatic view whose agent has started afresh: its next view takes over no labels
+        #[arg(long)]
+        reset: bool,
+    },
 }
 
 #[derive(clap::Args, Default)]
@@ -52,7 +57,7 @@ pub(super) struct Open {
     /// How long it stays open [default: the config's `view_expiry`]
     #[arg(long = "for", value_name = "TIME")]
     lifetime: Option<Period>,
-    /// Where the agent reaches the proxy, if not at the address that it listens on
+    /// Where the agent reaches the proxy, if not at `listen`. Write `https://` before a TLS listener
     #[arg(long, value_name = "HOST:PORT")]
     address: Option<String>,
     /// Write the files that the agent must trust here, for an agent that can't read the home
@@ -86,16 +91,25 @@ pub(super) async fn run(home: &Home, command: Command, out: &mut Output) -> Resu
                 let Listed { view, state, view_version, .. } = &listed;
                 let (agent, labels, opened) =
                     (word(&listed.agent), listed.labels.to_string(), moment(listed.opened_at));
+                let source =
+                    listed.source.as_ref().map(|source| format!("  {}", word(source))).unwrap_or_default();
                 out.either(&listed, || {
-                    format!("{view}  {agent:<16} {state:<8} {view_version:>8}  {labels:<17}  {opened}")
+                    format!(
+                        "{view}  {agent:<16} {state:<8} {view_version:>8}  {labels:<17}  {opened}{source}"
+                    )
                 })?;
             }
             Ok(())
         }
         Command::Show { view } => show(&open_ledger(home)?, &view, out).await,
         Command::Summary { id } => super::summary::run(&open_ledger(home)?, &id, out).await,
-        Command::Close { id } => {
-            for view in acting(home, None)?.close_view(id).await? {
+        Command::Close { id, reset } => {
+            let operator = acting(home, None)?;
+            let closed = match reset {
+                true => operator.act(move |books, by| books.reset_source(&id, by)).await?,
+                false => operator.close_view(id).await?,
+            };
+            for view in closed {
                 out.either(&json!({ "view": view, "state": "closed" }), || format!("{view} is closed."))?;
             }
             Ok(())
@@ -145,9 +159,13 @@ async fn show(ledger: &Ledger, reference: &str, out: &mut Output) -> Result<()> 
     );
     out.text(&head)?;
 
-    let mut pages = Pages::new(ledger, Some(id));
+    let (mut pages, mut is_first) = (Pages::new(ledger, Some(id)), true);
+    let pruned = |first: u64| format!("\nRetention has taken versions 1 to {}.", first - 1);
     while let Some((rows, _)) = pages.next().await? {
         for record in &rows {
+            if let Some(first @ 2..) = record.version.filter(|_| std::mem::take(&mut is_first)) {
+                out.text(&pruned(first))?;
+            }
             match record.version {
                 Some(version) if version > last => return Ok(()),
                 Some(_) if out.json => out.raw(&record.line)?,
@@ -155,6 +173,9 @@ async fn show(ledger: &Ledger, reference: &str, out: &mut Output) -> Result<()> 
                 None => {}
             }
         }
+    }
+    if is_first && state.version > 0 {
+        out.text(&pruned(state.version + 1))?;
     }
     Ok(())
 }

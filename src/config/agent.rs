@@ -3,52 +3,85 @@
 use std::sync::Arc;
 
 use compact_str::format_compact;
+use ipnet::IpNet;
 
 use super::{
     Problem, conditions,
-    file::{AgentEntry, BudgetEntry, DenyEntry, GrantEntry, Mark},
+    file::{AgentEntry, BudgetEntry, DenyEntry, GrantEntry, Mark, Mode, ProfileEntry, QuotaEntry},
     selection::Selections,
-    values::{Either, Name, Spanned, decimal, parsed},
+    values::{Either, Name, Spanned, Table, decimal, items, networks, parsed},
 };
 use crate::{
     model::{Digest, Labels, Reach, Text},
     pack::{Operation, Pack},
-    policy::{Agent, Connection, Deny, Fields, Grant, Index, Limit},
+    policy::{Agent, Connection, Deny, Fields, Grant, Index, Limit, Quota},
 };
 
 pub(super) fn compile<'c>(
-    name: &Name,
-    entry: &AgentEntry,
+    (name, entry): (&Name, &AgentEntry),
+    profiles: &Table<ProfileEntry>,
     connections: &'c [Arc<Connection>],
     selections: &mut Selections<'c>,
     remarks: &mut Vec<Problem>,
 ) -> Result<Agent, Problem> {
-    let labels =
-        Labels { visibility: entry.holds.map(|word| word.0).unwrap_or_default(), ..Labels::default() };
-    let mut agent = Agent { labels, ..Agent::default() };
-    let mut grants = Vec::new();
-    for (at, entry) in entry.grant.iter().enumerate() {
-        let connection = connection(&entry.get_ref().connection, connections)?;
-        grants.push(grant((name.get_ref(), at), entry, connection, selections, remarks)?);
+    let mut tables = vec![(format!("agent.{name}"), &entry.grant, &entry.deny)];
+    for used in items(&entry.profiles) {
+        let profile = profiles.get(used.get_ref().as_str()).ok_or_else(|| {
+            Problem::at(&used, format!("no profile `{used}`"))
+                .suggest(used.get_ref(), profiles.keys().map(|known| known.get_ref().as_str()))
+        })?;
+        tables.push((format!("profile.{used}"), &profile.grant, &profile.deny));
+    }
+    let (mut grants, mut denies) = (Vec::new(), Vec::new());
+    for (table, granted, denied) in tables {
+        for (at, entry) in granted.iter().enumerate() {
+            let connection = connection(&entry.get_ref().connection, connections)?;
+            let place = format_compact!("{table}.grant[{at}]");
+            grants.push(grant((name.get_ref(), place), entry, connection, selections, remarks)?);
+        }
+        for (at, entry) in denied.iter().map(Spanned::get_ref).enumerate() {
+            let connection = connection(&entry.connection, connections)?;
+            denies.push(deny(format_compact!("{table}.deny[{at}]"), entry, connection, selections, remarks)?);
+        }
     }
     for connection in connections {
         if let Some(first) = grants.iter().position(|grant| grant.connection == connection.index) {
             grants[first].implied_rate = implied_rate(&grants, connection);
         }
     }
-    agent.grants = grants.into_iter().map(Arc::new).collect();
-    for (at, entry) in entry.deny.iter().map(Spanned::get_ref).enumerate() {
-        let connection = connection(&entry.connection, connections)?;
-        agent.denies.push(deny(
-            format_compact!("agent.{name}.deny[{at}]"),
-            entry,
-            connection,
-            selections,
-            remarks,
-        )?);
+    let grants: Vec<_> = grants.into_iter().map(Arc::new).collect();
+    Ok(Agent {
+        index: Index::of(&grants),
+        grants,
+        denies,
+        labels: Labels {
+            visibility: entry.holds.map(|word| word.0).unwrap_or_default(),
+            ..Labels::default()
+        },
+        observed: observed(entry, remarks)?,
+        quota: quota(&entry.limits),
+        ..Agent::default()
+    })
+}
+
+fn observed(entry: &AgentEntry, remarks: &mut Vec<Problem>) -> Result<Option<Vec<IpNet>>, Problem> {
+    let addresses = networks(&entry.addresses)?;
+    let mode = entry.mode.as_ref().filter(|mode| mode.get_ref().0 == Mode::Observe);
+    remarks.extend(mode.map(|mode| {
+        Problem::at(mode, "this agent is only observed: its requests go through, whatever its grants say")
+            .warning()
+    }));
+    Ok(mode.map(|_| addresses))
+}
+
+fn quota(entry: &QuotaEntry) -> Quota {
+    let usual = Quota::default();
+    Quota {
+        connections: entry.connections.unwrap_or(usual.connections),
+        concurrent: entry.concurrent.unwrap_or(usual.concurrent),
+        memory: entry.memory.map_or(usual.memory, |size| size.0),
+        rate: entry.rate.as_ref().map(|rate| (rate.requests.try_into().unwrap_or(u32::MAX), rate.per.0)),
     }
-    agent.index = Index::of(&agent.grants);
-    Ok(agent)
 }
 
 fn connection<'c>(name: &Name, connections: &'c [Arc<Connection>]) -> Result<&'c Connection, Problem> {
@@ -61,7 +94,7 @@ fn connection<'c>(name: &Name, connections: &'c [Arc<Connection>]) -> Result<&'c
 }
 
 fn grant<'c>(
-    (agent, position): (&str, usize),
+    (agent, name): (&str, Text),
     written: &Spanned<GrantEntry>,
     connection: &'c Connection,
     selections: &mut Selections<'c>,
@@ -88,7 +121,7 @@ fn grant<'c>(
     // Counters follow what the grant covers and not its position, so editing the file doesn't reset them.
     let mut covers: Vec<String> = at.iter().map(|(name, pattern)| format!("{name}={pattern}")).collect();
     for (kind, list) in [("read", &entry.read), ("write", &entry.write)] {
-        covers.extend(super::values::items(list).iter().map(|name| format!("{kind}:{name}")));
+        covers.extend(items(list).iter().map(|name| format!("{kind}:{name}")));
     }
     covers.sort();
     let covers = Digest::of_parts(covers.iter().map(String::as_str).chain([agent, &connection.name])).hex();
@@ -107,7 +140,7 @@ fn grant<'c>(
     });
 
     Ok(Grant {
-        name: format_compact!("agent.{agent}.grant[{position}]"),
+        name,
         connection: connection.index,
         operations: selection.set.clone(),
         prepared: selection.prepared.clone(),

@@ -1,11 +1,6 @@
 //! `[connection.NAME]`: a pack bound to an origin and a credential.
 
-use std::{
-    net::IpAddr,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use http::{HeaderValue, Method};
@@ -13,11 +8,11 @@ use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
 
 use super::{
-    Problem, beside, conditions,
+    Place, Problem, conditions,
     discreet::{Node, Written},
     file::ConnectionEntry,
     secret::{self, SecretSource},
-    values::{Name, Spanned, all_parsed, items},
+    values::{Name, Spanned, all_parsed, networks},
 };
 use crate::{
     model::{Origin, OriginPattern, Scheme, Visibility},
@@ -73,7 +68,7 @@ pub(super) fn compile(
     name: &Name,
     entry: &ConnectionEntry,
     pack: Arc<Pack>,
-    (config, connects): (&Path, bool),
+    place: Place<'_>,
     remarks: &mut Vec<Problem>,
 ) -> Result<(Connection, Access), Problem> {
     let pack = placed(pack, entry)?;
@@ -91,7 +86,7 @@ pub(super) fn compile(
         entry.credential.as_ref().filter(keeps_own),
         entry.credential.as_ref().filter(|written| !keeps_own(written)),
     );
-    let credential = injected.map(|entry| secret::compile(entry, config)).transpose()?;
+    let credential = injected.map(|entry| secret::compile(entry, place.config)).transpose()?;
     remarks.extend(own.map(|written| {
         Problem::at(written, "the agent holds this credential: it can use it around the proxy, leak it, or swap it for a stranger's and upload to that account").warning()
     }));
@@ -141,31 +136,12 @@ pub(super) fn compile(
         origins,
         pack,
     };
-    let holding = |written: &Name, label: &str| {
-        let path = beside(config, written.get_ref());
-        if !connects {
-            return Ok(path);
-        }
-        let unreadable = |error| Problem::at(written, format!("can't read {}: {error}", path.display()));
-        let pem = std::fs::read(&path).map_err(unreadable)?;
-        if memchr::memmem::find(&pem, &format!("{label}-----").into_bytes()).is_none() {
-            return Err(Problem::at(
-                written,
-                format!("{} holds no PEM {}", path.display(), label.to_lowercase()),
-            )
-            .help("convert a DER file with `openssl x509` or `openssl pkey`, and `-inform der`"));
-        }
-        Ok(path)
-    };
-    let readable = |written| holding(written, "CERTIFICATE");
     let certificate = entry.client_certificate.as_ref().map(Spanned::get_ref);
-    let certificate = certificate.map(|pair| {
-        Ok((readable(&pair.cert)?, holding(pair.key.as_ref().unwrap_or(&pair.cert), "PRIVATE KEY")?))
-    });
+    let certificate = certificate.map(|pair| place.pair(&pair.cert, pair.key.as_ref()));
     let access = Access {
         credential,
-        addresses: items(&entry.addresses).iter().map(network).collect::<Result<_, _>>()?,
-        ca: entry.ca.as_ref().map(readable).transpose()?,
+        addresses: networks(&entry.addresses)?,
+        ca: place.roots(entry.ca.as_ref())?,
         certificate: certificate.transpose()?,
         region: entry.region.clone(),
         parent: None,
@@ -196,11 +172,4 @@ pub(super) fn parent(written: Option<&Spanned<toml::Value>>) -> Result<Option<Pa
     let mut authorization = basic.map(HeaderValue::try_from).transpose().map_err(|_| wrong())?;
     authorization.iter_mut().for_each(|value| value.set_sensitive(true));
     Ok(Some((Origin::from_authority(Scheme::Http, authority).map_err(|_| wrong())?, authorization)))
-}
-
-fn network(written: &Name) -> Result<IpNet, Problem> {
-    let text = written.get_ref().trim();
-    (text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from))).map_err(|_| {
-        Problem::at(written, format!("`{text}` is no address or network")).help("write `10.2.0.0/16`")
-    })
 }

@@ -1,20 +1,20 @@
 //! `viewgate.toml` as it is written.
 
-use std::{
-    net::{Ipv4Addr, SocketAddr},
-    time::Duration,
-};
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Value;
 
 use super::{
-    ConsoleSettings, Notify, Problem, Settings,
+    ConsoleSettings, Notify, Place, Problem, Settings, Store,
     conditions::{Conditions, ZoneEntry},
     confinement::FilesEntry,
     discreet::Node,
-    schema::{Condition, Credential, FieldCondition, Fields, Map, TextOrFalse},
+    identity::{self, IssuerEntry, WorkloadEntry},
+    listener::{self, ListenerEntry, Means},
+    remote::{self, ExportEntry},
+    schema::{Condition, Credential, FieldCondition, Fields, Map, TextOrFalse, TextOrStored},
     values::{Either, List, Name, Period, Size, Spanned, Table, Word, parsed},
 };
 use crate::{
@@ -27,8 +27,30 @@ use crate::{
 pub(super) struct File {
     /// The proxy's address. Default: 127.0.0.1:8642.
     listen: Option<Name>,
+    /// The balancers that send a PROXY protocol header to `listen`.
+    proxy_protocol: Option<List>,
+    /// Further listeners: with TLS, or transparent.
+    #[serde(default)]
+    listener: Vec<ListenerEntry>,
+    /// Takes tokens beyond loopback without TLS.
     #[serde(default)]
     cleartext_tokens: bool,
+    /// The address of `/healthz`, `/readyz` and `/metrics`.
+    monitor: Option<Name>,
+    /// A `postgres://` URL, or where one is. Default: viewgate.db in the home.
+    #[schemars(with = "Option<TextOrStored>")]
+    store: Option<Node>,
+    /// How long records are kept. Default: for ever.
+    retention: Option<Spanned<Period>>,
+    /// How long requests and streams may go on after SIGTERM.
+    drain: Option<Period>,
+    #[serde(default)]
+    export: Table<Spanned<ExportEntry>>,
+    #[serde(default)]
+    issuer: Table<IssuerEntry>,
+    /// Grants and denies that agents share.
+    #[serde(default)]
+    pub profile: Table<ProfileEntry>,
     /// Where the console listens, or false. The default is `127.0.0.1:8643`.
     #[schemars(with = "Option<TextOrFalse>")]
     console: Option<Spanned<Value>>,
@@ -110,6 +132,22 @@ pub(super) struct TimeoutEntry {
 pub(super) struct AgentEntry {
     /// With `private`, its views start out holding private data.
     pub holds: Option<Word<Visibility>>,
+    /// The addresses or networks of its clients, each of which gets an automatic view.
+    pub from: Option<List>,
+    /// Globs for a name in its clients' certificates.
+    pub certificate: Option<List>,
+    /// The workloads whose tokens are its own.
+    pub jwt: Option<Spanned<WorkloadEntry>>,
+    /// How long an automatic view is the current one. Default: 24h.
+    pub rotate: Option<Spanned<Period>>,
+    pub mode: Option<Spanned<Word<Mode>>>,
+    /// In observe mode, the non-public addresses that it may reach with no connection.
+    pub addresses: Option<List>,
+    /// What it may take of one proxy.
+    #[serde(default)]
+    pub limits: QuotaEntry,
+    /// Their grants come after its own.
+    pub profiles: Option<List>,
     #[serde(default)]
     pub files: FilesEntry,
     pub env: Option<List>,
@@ -118,6 +156,32 @@ pub(super) struct AgentEntry {
     #[serde(default)]
     pub grant: Vec<Spanned<GrantEntry>>,
     /// A deny beats every grant.
+    #[serde(default)]
+    pub deny: Vec<Spanned<DenyEntry>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Mode {
+    Enforce,
+    /// Forwards unchanged, injects nothing, and records the would-be verdict.
+    Observe,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table with `connections`, `concurrent`, `memory` or `rate`")]
+pub(super) struct QuotaEntry {
+    pub connections: Option<u64>,
+    pub concurrent: Option<u64>,
+    pub memory: Option<Size>,
+    pub rate: Option<RateEntry>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub(super) struct ProfileEntry {
+    #[serde(default)]
+    pub grant: Vec<Spanned<GrantEntry>>,
     #[serde(default)]
     pub deny: Vec<Spanned<DenyEntry>>,
 }
@@ -194,11 +258,33 @@ pub(super) struct DenyEntry {
 }
 
 impl File {
-    pub fn settings(&self) -> Result<Settings, Problem> {
+    pub fn settings(&self, place: Place<'_>, remarks: &mut Vec<Problem>) -> Result<Settings, Problem> {
+        let addresses = self.agent.values().any(|agent| agent.from.is_some());
+        let means = Means { addresses, cleartext_tokens: self.cleartext_tokens };
+        let exports = self.export.iter().map(|(name, entry)| remote::export(name, entry, place, remarks));
+        let issuers = self.issuer.iter().map(|(name, entry)| identity::issuer(name, entry, place));
+        let listeners = self.listener.iter().map(|entry| listener::compile(entry, means, place));
+        if let Some(period) = self.retention.as_ref().filter(|period| period.get_ref().0.is_zero()) {
+            return Err(
+                Problem::at(period, "this would keep no record").help("leave it out to keep them all")
+            );
+        }
         let or =
             |period: Option<Period>, seconds| period.map_or(Duration::from_secs(seconds), |period| period.0);
         Ok(Settings {
-            listen: self.listener(self.listen.as_ref(), 8642, "views'")?,
+            listen: listener::first(self.listen.as_ref(), &self.proxy_protocol, means)?,
+            listeners: listeners.collect::<Result<_, _>>()?,
+            cleartext_tokens: self.cleartext_tokens,
+            monitor: self
+                .monitor
+                .as_ref()
+                .map(|written| listener::address(Some(written), 9642))
+                .transpose()?,
+            store: self.store.as_ref().map(|node| Store::compile(node, place.config)).transpose()?,
+            retention: self.retention.as_ref().map(|period| period.get_ref().0),
+            drain: or(self.drain, 25),
+            exports: exports.collect::<Result<_, _>>()?,
+            issuers: issuers.collect::<Result<_, _>>()?,
             console: self.console()?,
             parent: super::connection::parent(self.parent_proxy.as_ref())?,
             approval_wait: or(self.approval_wait, 45),
@@ -226,25 +312,17 @@ impl File {
             }
             origin => Ok(origin),
         });
-        let listen = self.listener(written.as_ref(), 8643, "operators'")?;
-        Ok(Some(ConsoleSettings { listen, is_default: written.is_none(), url: url.transpose()? }))
-    }
-
-    fn listener(&self, written: Option<&Name>, usual_port: u16, whose: &str) -> Result<SocketAddr, Problem> {
-        let usual = SocketAddr::from((Ipv4Addr::LOCALHOST, usual_port));
-        let Some(written) = written else { return Ok(usual) };
-        let address: SocketAddr =
-            (written.get_ref().trim().to_lowercase().replace("localhost", "127.0.0.1").parse()).map_err(
-                |_| Problem::at(written, "this is no address with a port").help(format!("write `{usual}`")),
-            )?;
-        if !address.ip().is_loopback() && !self.cleartext_tokens {
+        let listen = listener::address(written.as_ref(), 8643)?;
+        if let Some(written) =
+            written.as_ref().filter(|_| !listen.ip().is_loopback() && !self.cleartext_tokens)
+        {
             return Err(Problem::at(
                 written,
-                format!("beyond loopback, {whose} tokens would cross the network in the clear"),
+                "beyond loopback, operators' tokens would cross the network in the clear",
             )
             .help("set `cleartext_tokens = true` if that network is trusted"));
         }
-        Ok(address)
+        Ok(Some(ConsoleSettings { listen, is_default: written.is_none(), url: url.transpose()? }))
     }
 }
 

@@ -18,9 +18,26 @@ pub struct Home {
 /// Inode, size, and the time of the last change.
 type Identity = (u64, u64, i64, i64);
 
-/// Differs whenever the config or one of the operator's packs does.
+/// Differs whenever one of some files does, such as the config and the operator's packs.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Stamp(Vec<(PathBuf, Option<Identity>)>);
+
+impl Stamp {
+    pub fn of(paths: impl IntoIterator<Item = PathBuf>) -> Self {
+        let stamped = paths.into_iter().map(|path| {
+            // Not the time of modification, which copying and deployment tools preserve or fix.
+            let seen =
+                fs::metadata(&path).map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()));
+            (path, seen.ok())
+        });
+        Self(stamped.collect())
+    }
+
+    /// Of the same files, as they are now.
+    pub fn again(&self) -> Self {
+        Self::of(self.0.iter().map(|(path, _)| path.clone()))
+    }
+}
 
 impl Home {
     /// `$VIEWGATE_HOME`, or the user's data folder. The working folder is never searched, because the agent
@@ -64,13 +81,7 @@ impl Home {
 
     pub fn stamp(&self) -> Stamp {
         let packs = super::pack::own_files(&self.rules()).into_iter().map(|(_, path)| path);
-        let stamped = packs.chain([self.config.clone()]).map(|path| {
-            // Not the time of modification, which copying and deployment tools preserve or fix.
-            let seen =
-                fs::metadata(&path).map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()));
-            (path, seen.ok())
-        });
-        Stamp(stamped.collect())
+        Stamp::of(packs.chain([self.config.clone()]))
     }
 
     pub fn rules(&self) -> PathBuf {
@@ -79,6 +90,11 @@ impl Home {
 
     pub fn certs(&self) -> PathBuf {
         self.dir.join("certs")
+    }
+
+    /// It is there while the home's ledger is in PostgreSQL.
+    pub fn store_marker(&self) -> PathBuf {
+        self.dir.join("on-postgres")
     }
 
     /// Holds the address that `serve` listens on, which the config doesn't give when its port is 0.

@@ -8,11 +8,16 @@ mod console;
 mod discreet;
 mod file;
 mod home;
+mod identity;
+mod listener;
 mod pack;
+mod place;
 mod problem;
+mod remote;
 pub mod schema;
 mod secret;
 mod selection;
+mod store;
 mod suite;
 mod values;
 
@@ -27,17 +32,23 @@ use std::{
 pub use confinement::{Confinement, Files};
 pub use connection::{Access, ParentProxy, Timeouts};
 pub use console::{Announcement, ConsoleSettings, Served};
+use foldhash::HashSet;
 pub use home::{Home, Stamp};
+pub use identity::{Issuer, Keys};
+pub use listener::{Listener, ListenerTls};
 pub use pack::Library;
+use place::Place;
 pub use problem::Report;
 use problem::{Problem, Source};
+pub use remote::{Export, Remote, Sink, is_private};
 pub use secret::{Endpoint, GitHubApp, Google, OAuth, SecretCommand, SecretSource};
+pub use store::{Database, Store};
 pub use suite::{Step, Suite, Test};
 pub use values::Period;
 
 use crate::{
     model::{Digest, Target, Text},
-    policy::Policy,
+    policy::{Agent, Connection, Policy},
 };
 
 #[derive(Debug)]
@@ -56,7 +67,15 @@ pub struct Config {
 
 #[derive(Debug)]
 pub struct Settings {
-    pub listen: SocketAddr,
+    pub listen: Listener,
+    pub listeners: Vec<Listener>,
+    pub cleartext_tokens: bool,
+    pub monitor: Option<SocketAddr>,
+    pub store: Option<Store>,
+    pub retention: Option<Duration>,
+    pub drain: Duration,
+    pub exports: Vec<Export>,
+    pub issuers: Vec<Issuer>,
     pub console: Option<ConsoleSettings>,
     pub approval_wait: Duration,
     pub hold_expiry: Duration,
@@ -65,6 +84,23 @@ pub struct Settings {
     pub duplicate_window: Duration,
     pub notify: Option<Notify>,
     pub parent: Option<ParentProxy>,
+}
+
+impl Settings {
+    pub fn tls(&self) -> impl Iterator<Item = &ListenerTls> {
+        self.listeners.iter().filter_map(|listener| listener.tls.as_ref())
+    }
+
+    pub fn export_names(&self) -> Vec<String> {
+        self.exports.iter().map(|export| export.name.to_string()).collect()
+    }
+
+    fn remotes(&self) -> impl Iterator<Item = &Remote> {
+        self.exports
+            .iter()
+            .map(|export| &export.remote)
+            .chain(self.issuers.iter().map(|issuer| &issuer.remote))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -106,12 +142,15 @@ impl Config {
     /// Every file that a credential comes from. `run` keeps them out of the agent's reach.
     pub fn secret_files(&self) -> impl Iterator<Item = PathBuf> {
         let keys = self.access.iter().filter_map(|access| Some(access.certificate.as_ref()?.1.as_path()));
+        let keys = keys.chain(self.settings.tls().map(|tls| tls.key.as_path()));
         self.sources().flat_map(SecretSource::files).chain(keys).map(Path::to_owned)
     }
 
     /// Every variable that a credential comes from. `run` never passes them on.
     pub fn secret_variables(&self) -> impl Iterator<Item = &str> {
-        self.sources().flat_map(SecretSource::variables)
+        self.sources()
+            .flat_map(SecretSource::variables)
+            .chain(self.settings.store.as_ref().map(|_| store::PASSWORD))
     }
 
     /// The files that the proxy trusts or runs. `run` keeps the agent from changing them.
@@ -127,23 +166,36 @@ impl Config {
             }
             _ => Vec::new(),
         });
-        self.access.iter().filter_map(|access| access.ca.clone()).chain(scripts)
+        let keys = self.settings.issuers.iter().filter_map(|issuer| match &issuer.keys {
+            Keys::File(path) => Some(path),
+            Keys::At(_) | Keys::Discovered(_) => None,
+        });
+        let roots =
+            self.access.iter().map(|access| &access.ca).chain(self.settings.tls().map(|tls| &tls.client_ca));
+        roots
+            .chain(self.settings.remotes().map(|remote| &remote.ca))
+            .flatten()
+            .chain(keys)
+            .cloned()
+            .chain(scripts)
     }
 
     fn sources(&self) -> impl Iterator<Item = &SecretSource> {
-        self.access.iter().filter_map(|access| access.credential.as_ref())
+        let headers = self.settings.remotes().flat_map(|remote| &remote.headers).map(|(.., source)| source);
+        let own = headers.chain(self.settings.store.iter().filter_map(Store::source));
+        self.access.iter().filter_map(|access| access.credential.as_ref()).chain(own)
     }
 
     fn compile(source: &Source, packs: &mut Library, connects: bool) -> Result<Self, Report> {
         let file: file::File = source.parse()?;
         let locate = |problem: Problem| source.report(&problem);
-        let mut remarks = Vec::new();
+        let (mut remarks, place) = (Vec::new(), Place { config: &source.path, connects });
+        let settings = file.settings(place, &mut remarks).map_err(locate)?;
         let (mut policy, mut access) = (Policy::default(), Vec::new());
 
         for (index, (name, entry)) in file.connection.iter().enumerate() {
             let pack = packs.get(entry.pack.as_ref().unwrap_or(name), source)?;
-            let compiled =
-                connection::compile(index, name, entry, pack, (&source.path, connects), &mut remarks);
+            let compiled = connection::compile(index, name, entry, pack, place, &mut remarks);
             let (connection, mut reached) = compiled.map_err(locate)?;
             reached.parent = connection::parent(entry.parent_proxy.as_ref().or(file.parent_proxy.as_ref()))
                 .map_err(locate)?;
@@ -154,13 +206,26 @@ impl Config {
         for (name, entry) in &file.agent {
             let granted = confinement::compile(entry, &source.path).map_err(locate)?;
             confinement.insert(name.get_ref().into(), granted);
-            let agent = agent::compile(name, entry, &policy.connections, &mut selections, &mut remarks)
-                .map_err(locate)?;
-            policy.agents.insert(name.get_ref().into(), agent);
+            let agent = agent::compile(
+                (name, entry),
+                &file.profile,
+                &policy.connections,
+                &mut selections,
+                &mut remarks,
+            );
+            let agent = agent.map_err(locate)?;
+            let rotate =
+                identity::add(&mut policy.identities, name, entry, &settings.issuers).map_err(locate)?;
+            policy.agents.insert(name.get_ref().into(), Agent { rotate, ..agent });
+        }
+        // Every agent that uses a profile finds the same to say of it.
+        let mut said = HashSet::default();
+        remarks.retain(|remark| said.insert(format!("{remark:?}")));
+        if policy.agents.values().any(|agent| agent.observed.is_some()) {
+            policy.unconnected = packs.load("web")?.map(|pack| Arc::new(Connection::none(pack)));
         }
         policy.digest = Digest::of_parts([Digest::of(source.text.as_bytes()).0, packs.digest().0]);
 
-        let settings = file.settings().map_err(locate)?;
         Ok(Self {
             settings,
             policy,

@@ -193,7 +193,7 @@ pub(super) fn explained(error: &toml::de::Error) -> Problem {
 /// A secret that was pasted into the file by mistake must not be copied into a log by the error about it.
 /// Every byte keeps its place, so that the mark under the line still fits.
 fn without_secrets(line: &str) -> String {
-    const KEYED: &str = r#"(?i)((?:parent_proxy|credential|token|secret|password|webhook|authorization|key|^\s*value|^\s*env)["']?\s*[=:])(.*)"#;
+    const KEYED: &str = r#"(?i)((?:parent_proxy|credential|token|secret|password|webhook|authorization|key|bearer|headers|^\s*store|^\s*value|^\s*env)["']?\s*[=:])(.*)"#;
     const IN_URL: &str = r"(://)([^/\s]*@)";
     static PLACES: LazyLock<[Option<Regex>; 2]> =
         LazyLock::new(|| [KEYED, IN_URL].map(|place| Regex::new(place).ok()));

@@ -125,6 +125,18 @@ described!(TextOrFalse, |_generator| { "anyOf": [{ "type": "string" }, { "const"
 pub(super) struct Fields;
 described!(Fields, |_generator| { "anyOf": [{ "type": "array", "items": { "type": "string" } }, { "const": "all" }] });
 
+pub(super) struct Stored;
+described!(Stored, |_generator| {
+    "type": "object",
+    "properties": { "env": { "type": "string" }, "file": { "type": "string" } },
+    "additionalProperties": false,
+    "minProperties": 1,
+    "maxProperties": 1,
+});
+
+pub(super) struct TextOrStored;
+described!(TextOrStored, |generator| { "anyOf": [{ "type": "string" }, generator.subschema_for::<Stored>()] });
+
 pub(super) struct Credential;
 described!(Credential, |generator| { "anyOf": [{ "const": "client" }, source(generator, true)] });
 

@@ -115,6 +115,11 @@ pub(super) fn compile(node: &Node, config: &Path) -> Result<SecretSource, Proble
     source(Field { key: "credential", node }, &kinds, &["ttl", "timeout"], config)
 }
 
+/// A secret that lies ready in a variable or a file.
+pub(super) fn stored(field: Field<'_>, config: &Path) -> Result<SecretSource, Problem> {
+    source(field, &["env", "file"], &[], config)
+}
+
 /// One of `kinds`. `options` are the keys that may stand beside a `command`.
 fn source(
     whole: Field<'_>,

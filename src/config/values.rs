@@ -5,11 +5,13 @@ use std::{
     collections::BTreeMap,
     fmt,
     marker::PhantomData,
+    net::IpAddr,
     ops::{Deref, Range},
     str::FromStr,
     time::Duration,
 };
 
+use ipnet::IpNet;
 use jiff::{Span, SpanRelativeTo};
 use rust_decimal::{Decimal, prelude::ToPrimitive};
 use serde::{
@@ -197,4 +199,15 @@ impl TryFrom<toml::Value> for Size {
 /// A TOML number, exactly as it was written.
 pub(super) fn decimal(value: &toml::Value) -> Option<Decimal> {
     (value.is_integer() || value.is_float()).then(|| crate::model::number(&value.to_string())).flatten()
+}
+
+pub(super) fn networks(list: &Option<List>) -> Result<Vec<IpNet>, Problem> {
+    items(list).iter().map(network).collect()
+}
+
+pub(super) fn network(written: &Name) -> Result<IpNet, Problem> {
+    let text = written.get_ref().trim();
+    (text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from))).map_err(|_| {
+        Problem::at(written, format!("`{text}` is no address or network")).help("write `10.2.0.0/16`")
+    })
 }

@@ -100,8 +100,7 @@ impl Console {
         let (stopping, (report, started)) = (CancellationToken::new(), oneshot::channel());
         let (home, public) = (home.clone(), url.clone());
         let prepare = move || {
-            let (ledger, config) =
-                (Ledger::open(&home.dir)?, Mutex::new((config.clone(), config.stamp.clone())));
+            let (ledger, config) = (Ledger::open(&home)?, Mutex::new((config.clone(), config.stamp.clone())));
             let shared = Shared { home, ledger, url: public, config, drafter: Default::default() };
             Ok::<_, StartError>((TcpListener::from_std(listener)?, Arc::new(shared)))
         };

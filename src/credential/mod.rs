@@ -21,3 +21,4 @@ pub use placeholder::placeholder;
 pub use programs::{narrow_search_path, search_path};
 pub use scheme::{Outgoing, needs_body, present};
 pub use source::{Credential, Owner, Secret, Sources};
+pub use stored::header_value;

@@ -9,10 +9,12 @@ use std::{
     sync::Arc,
 };
 
+use http::HeaderValue;
 use parking_lot::Mutex;
 use secrecy::zeroize::Zeroizing;
 
 use super::{Secret, source::MAX_BYTES};
+use crate::config::SecretSource;
 
 /// Tells a file that was replaced or rewritten from one that was not.
 type Stamp = (u64, u64, i64, i64);
@@ -55,6 +57,18 @@ impl Stored {
         let secret = secret.shared(last.as_ref().map(|(_, secret)| secret));
         Ok(last.insert((stamp, secret)).1.clone())
     }
+}
+
+/// For a header of one of the proxy's own requests: `start`, and then the secret as it is now.
+pub fn header_value(start: &str, source: &SecretSource) -> Result<HeaderValue, String> {
+    let secret = match source {
+        SecretSource::File(path) => read_secret(path)?,
+        other => joined(&other.variables().into_iter().map(str::to_owned).collect::<Vec<_>>())?,
+    };
+    let text = Zeroizing::new([start, secret.expose()].concat());
+    let mut value = HeaderValue::from_str(&text).map_err(|_| "a secret can't stand in a header")?;
+    value.set_sensitive(true);
+    Ok(value)
 }
 
 fn joined(names: &[String]) -> Result<Secret, String> {

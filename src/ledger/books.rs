@@ -13,6 +13,7 @@ use super::{
     checkpoint::Anchor,
     index::Draft,
     store::{Begun, Level, Result, Store, StoreError},
+    views::Deadline,
 };
 
 /// Past this many entries the cache starts again.
@@ -62,14 +63,10 @@ pub struct Books {
 }
 
 impl Books {
-    pub(super) fn new(store: Box<dyn Store>, home: &Path) -> Result<Self> {
-        Ok(Self::anchored(store, home.to_owned(), Anchor::read(home)?))
-    }
-
-    pub(super) fn anchored(store: Box<dyn Store>, home: PathBuf, anchor: Anchor) -> Self {
+    pub(super) fn new(store: Box<dyn Store>, home: &Path, anchor: Anchor) -> Self {
         Self {
             store,
-            home,
+            home: home.to_owned(),
             now: Timestamp::UNIX_EPOCH,
             anchor,
             line: Vec::new(),
@@ -98,21 +95,37 @@ impl Books {
     pub(super) fn begin(&mut self, level: Level, may_wait: bool) -> Result<bool> {
         match self.store.begin(level, may_wait)? {
             Begun::NotNow => return Ok(false),
-            Begun::Unchanged if self.cache.values().map(HashMap::len).sum::<usize>() < MAX_CACHED => {}
-            Begun::Unchanged | Begun::Changed => {
-                self.cache.clear();
-                self.closings += 1;
+            _ if self.cache.values().map(HashMap::len).sum::<usize>() >= MAX_CACHED => self.forget_all(),
+            Begun::Changed => self.forget_all(),
+            Begun::ChangedOnly(changed) => {
+                for (kind, key) in changed {
+                    self.cache.get_mut(&*kind).map(|entries| entries.remove(&key));
+                    self.closings += u64::from(kind == Deadline::KIND);
+                }
             }
+            Begun::Unchanged => {}
         }
         self.now = Timestamp::from_millisecond(Timestamp::now().as_millisecond()).map_err(StoreError::new)?;
         self.written_now = None;
         Ok(true)
     }
 
+    fn forget_all(&mut self) {
+        self.cache.clear();
+        self.closings += 1;
+    }
+
+    /// Has a store that is far away fetch it as the next transaction begins, unless it is at hand.
+    pub(super) fn foresee<T: State>(&mut self, key: &str) {
+        if !self.cache.get(T::KIND).is_some_and(|entries| entries.contains_key(key)) {
+            self.store.foresee(T::KIND, key);
+        }
+    }
+
     pub(super) fn commit(&mut self) -> Result<()> {
         self.flush()?;
         self.store.commit()?;
-        self.anchor.committed(&self.home);
+        self.anchor.committed();
         Ok(())
     }
 
@@ -179,6 +192,10 @@ impl Books {
     }
 
     pub(super) fn put<T: State>(&mut self, key: &str, value: T) -> Result<()> {
+        let entries = self.cache.entry(T::KIND).or_default();
+        if !entries.contains_key(key) {
+            entries.insert(key.to_owned(), Cached::default());
+        }
         *self.cached::<T>(key, true)? = Some(Box::new(value));
         Ok(())
     }

@@ -70,7 +70,7 @@ fn sums(call: &Call, limits: &Limits) -> Result<BTreeMap<Text, Decimal>, Refusal
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Counter {
+pub(super) struct Counter {
     /// What was used, by the Unix millisecond at which it stops counting.
     steps: Vec<(i64, Usage)>,
 }
@@ -86,10 +86,10 @@ impl State for Counter {
 /// Where a charge went: a counter's key and the step in it.
 pub(super) type Charged = Vec<(String, i64)>;
 
-fn key(view: &View, limit: &Limit) -> String {
+fn key(root: &str, limit: &Limit) -> String {
     match limit.per {
         Some(_) => limit.key.to_string(),
-        None => format!("{}/{}", view.root, limit.key),
+        None => format!("{root}/{}", limit.key),
     }
 }
 
@@ -105,15 +105,23 @@ impl Books {
     /// What counts against a limit now.
     pub fn used(&mut self, view: &View, limit: &Limit) -> Result<Usage, Fault> {
         let now = self.now.as_millisecond();
-        Ok(self.get::<Counter>(&key(view, limit))?.map(|counter| counter.used_at(now)).unwrap_or_default())
+        Ok(self
+            .get::<Counter>(&key(&view.root, limit))?
+            .map(|counter| counter.used_at(now))
+            .unwrap_or_default())
     }
 
     /// Charges every limit, or none of them.
     pub fn spend(&mut self, view: &View, limits: &Limits, usage: &Usage) -> Result<Charged, Fault> {
+        self.charge(&view.root, limits, usage)
+    }
+
+    /// Limits with no window are those of the family of the view `root`.
+    pub(super) fn charge(&mut self, root: &str, limits: &Limits, usage: &Usage) -> Result<Charged, Fault> {
         let now = self.now.as_millisecond();
         for limit in limits {
             let unused = Counter::default();
-            let counter = self.get::<Counter>(&key(view, limit))?.unwrap_or(&unused);
+            let counter = self.get::<Counter>(&key(root, limit))?.unwrap_or(&unused);
             let exceeded_at = |time: i64| exceeded(limit, &counter.used_at(time), usage);
             if let Some(what) = exceeded_at(now) {
                 // Waiting is no help to a request that is larger than the whole limit.
@@ -129,7 +137,7 @@ impl Books {
         }
         let mut charged = Charged::new();
         for limit in limits {
-            let key = key(view, limit);
+            let key = key(root, limit);
             if charged.iter().any(|(done, _)| *done == key) {
                 continue;
             }

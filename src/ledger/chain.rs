@@ -31,6 +31,8 @@ pub enum Kind {
     OperatorAdded,
     OperatorRemoved,
     Checkpoint,
+    /// Retention has taken away the records up to one that this names.
+    Pruned,
 }
 
 impl fmt::Display for Kind {

@@ -16,7 +16,7 @@ pub struct Rise {
 
 /// Filed under the family's root.
 #[derive(Default, Serialize, Deserialize)]
-struct Rises(Vec<Rise>);
+pub(super) struct Rises(Vec<Rise>);
 
 impl State for Rises {
     const KIND: &'static str = "rises";

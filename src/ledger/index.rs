@@ -159,6 +159,15 @@ impl Books {
         Ok(())
     }
 
+    /// Of the blocks that end among these records, which have been pruned.
+    pub(super) fn forget_index(&mut self, numbers: Range<u64>) -> Result<()> {
+        for block in numbers.start / BLOCK..numbers.end / BLOCK {
+            let keys = (0..SHARDS).map(|shard| key(shard, block)).chain([key(TIMES, block)]);
+            keys.into_iter().try_for_each(|key| self.store.delete(BULK, &key))?;
+        }
+        Ok(())
+    }
+
     /// The records with these numbers, of those that the store still has.
     pub(super) fn run_of(&mut self, numbers: Range<u64>) -> Result<Vec<Row>> {
         let (after, limit) = (numbers.start.saturating_sub(1), (numbers.end - numbers.start) as u32);

@@ -3,18 +3,24 @@
 //! Everything that reads or changes state is a job on the [`Books`]. One writer runs the jobs that are
 //! waiting in one transaction, so the store is the arbiter between processes and the logic is written once.
 
+mod automatic;
 mod books;
 mod budget;
 mod chain;
 mod checkpoint;
+mod cursors;
 mod history;
 mod holds;
 mod index;
+mod keys;
+mod moving;
 mod object;
 mod operators;
+mod postgres;
 mod refs;
 mod rehearsal;
 mod resources;
+mod retention;
 mod search;
 mod sqlite;
 mod stops;
@@ -26,19 +32,20 @@ mod views;
 mod work;
 mod writer;
 
-use std::path::Path;
-
+pub use automatic::Source;
 pub use books::Books;
 pub use budget::{Limits, Usage};
 pub use chain::{Entry, Kind};
-pub use checkpoint::PublicKey;
 pub use history::Rise;
 pub use holds::{Approval, Held, Hold, HoldState, Summary};
+pub use keys::PublicKeys;
+pub use moving::{Moved, move_to_store};
 pub use object::Object;
 pub use operators::{Badge, Session};
 pub use refs::Refs;
 pub use rehearsal::Rehearsal;
 pub use resources::{Node, Sighting};
+pub use retention::Pruned;
 pub use search::{Filter, Found, Records, Search};
 pub use stops::Stop;
 pub use store::{Level, Query, Row, StoreError};
@@ -47,7 +54,11 @@ pub use verify::{Flaw, Verified, Verifier};
 pub use views::{Marks, NewView, Standing, Ticket, View, ViewState, Who};
 pub use work::{Intended, Intent, Observation, Settlement};
 
-use crate::model::{Code, Refusal};
+use self::{checkpoint::Anchor, postgres::Postgres, sqlite::Sqlite, writer::Work};
+use crate::{
+    config::{self, Home},
+    model::{Code, Refusal},
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
@@ -75,7 +86,8 @@ impl From<Fault> for Refusal {
     fn from(fault: Fault) -> Self {
         match fault {
             Fault::Refused(refusal) => refusal,
-            other => Self::new(Code::RecordFailed, format!("the proxy can't write its record: {other}.")),
+            // The cause may name the database and its user.
+            other => Self::new(Code::RecordFailed, "the proxy can't write its record.").because(other),
         }
     }
 }
@@ -86,9 +98,24 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// Opens `viewgate.db` in `home`, and starts its writer on the current runtime.
-    pub fn open(home: &Path) -> Result<Self, StoreError> {
-        let books = Books::new(Box::new(sqlite::Sqlite::open(home)?), home)?;
+    /// Opens the store that the home's config names, or else its `viewgate.db`, and starts the writer on the
+    /// current runtime.
+    pub fn open(home: &Home) -> Result<Self, StoreError> {
+        let (named, marker) = (config::Store::of(home).map_err(StoreError::new)?, home.store_marker());
+        let anchor = Anchor::path(&home.dir, named.as_ref())?;
+        let store: Box<dyn store::Store> = match named {
+            Some(store) => {
+                let _ = std::fs::write(marker, "");
+                Box::new(Postgres::new(store))
+            }
+            // A view would seem closed, or an agent stopped, in a ledger that no proxy reads.
+            None if marker.exists() => {
+                let why = "this home's ledger is in PostgreSQL, and the config names no `store`; if that is meant, start `viewgate serve` with it";
+                return Err(StoreError::new(why));
+            }
+            None => Box::new(Sqlite::open(&home.dir)?),
+        };
+        let books = Books::new(store, &home.dir, Anchor::read(anchor)?);
         // Each waiting job has a request behind it, and those are bounded.
         let (jobs, queue) = mpsc::unbounded_channel();
         tokio::spawn(writer::serve(Box::new(books), queue));
@@ -101,8 +128,16 @@ impl Ledger {
         T: Send + 'static,
         F: FnOnce(&mut Books) -> Result<T, Fault> + Send + 'static,
     {
+        self.queue(level, job)
+    }
+
+    fn queue<W: Work>(
+        &self,
+        level: Level,
+        work: W,
+    ) -> impl Future<Output = Result<W::Output, Fault>> + use<W> {
         let (reply, replied) = oneshot::channel();
-        let _ = self.jobs.send(writer::job(level, job, reply));
+        let _ = self.jobs.send(writer::job(level, work, reply));
         async { replied.await.unwrap_or_else(|_| Err(StoreError::new("its writer has stopped").into())) }
     }
 

@@ -1,6 +1,6 @@
 //! Budgets for one view that never existed, counted in memory and by a clock of the caller's.
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::Path, time::Duration};
 
 use jiff::Timestamp;
 
@@ -14,13 +14,14 @@ pub struct Rehearsal {
 
 impl Rehearsal {
     pub fn new() -> Result<Self, StoreError> {
-        let books = Books::anchored(Box::new(Sqlite::in_memory()?), PathBuf::new(), Anchor::default());
+        let books = Books::new(Box::new(Sqlite::in_memory()?), Path::new(""), Anchor::default());
         let (id, agents, parent, root) = Default::default();
         let view = View {
             id,
             agents,
             parent,
             root,
+            lineage: None,
             tag: Tag::random(),
             opened_at: books.now,
             expires_at: Timestamp::MAX,

@@ -79,6 +79,10 @@ impl Books {
             .unwrap_or_default())
     }
 
+    pub(super) fn foresee_resource(&mut self, view: &View, resource: &str) {
+        self.foresee::<Sightings>(&format!("{}/{resource}", view.id));
+    }
+
     /// With `only_if_known`, as for a 304, it counts only if the view was shown that version before.
     pub(super) fn sight(
         &mut self,

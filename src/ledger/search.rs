@@ -285,7 +285,8 @@ mod tests {
     #[tokio::test]
     async fn it_finds_what_reading_every_record_would_whoever_wrote_them() {
         let home = tempfile::tempdir().unwrap();
-        let [one, other] = [(); 2].map(|()| Ledger::open(home.path()).unwrap());
+        let [one, other] =
+            [(); 2].map(|()| Ledger::open(&crate::config::Home::at(home.path()).unwrap()).unwrap());
         let last = BLOCK * (SHELF + 1) + 300;
         write(&one, 1..3000, false).await;
         write(&one, 3000..3100, true).await;

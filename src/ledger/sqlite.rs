@@ -11,7 +11,7 @@ use std::{
 
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, params};
 
-use super::store::{BULK, Begun, Level, Query, Result, Row, Store, StoreError};
+use super::store::{BULK, Begun, Level, Query, Result, Row, Store, StoreError, migrations, unless_missing};
 
 /// Step N takes a ledger from format N to N + 1. A released step never changes.
 const MIGRATIONS: [&str; 1] = ["
@@ -23,6 +23,8 @@ const MIGRATIONS: [&str; 1] = ["
     CREATE INDEX state_by_expiry ON state (expires) WHERE expires IS NOT NULL;
     CREATE TABLE bulk (kind TEXT, key TEXT, value TEXT NOT NULL, expires INTEGER, UNIQUE (kind, key)) STRICT;
 "];
+
+pub(super) const FILE: &str = "viewgate.db";
 
 /// How long a commit waits for another process's.
 const LOCK_WAIT: Duration = Duration::from_secs(5);
@@ -49,7 +51,7 @@ impl From<rusqlite::Error> for StoreError {
 
 impl Sqlite {
     pub fn open(home: &Path) -> Result<Self> {
-        let path = home.join("viewgate.db");
+        let path = home.join(FILE);
         let connection = connect(home, &path).map_err(|error| StoreError::at(&path, error))?;
         Ok(Self::on(connection, home))
     }
@@ -99,6 +101,31 @@ impl Sqlite {
         self.connection.prepare_cached("PRAGMA data_version")?.query_row([], |row| row.get(0))
     }
 
+    /// Keeps every other process out for as long as this one lasts. It fails if one has the ledger open.
+    pub fn seize(&mut self) -> Result<()> {
+        let alone = "PRAGMA journal_mode = DELETE; PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT";
+        self.connection.execute_batch(alone).map_err(|error| match error.sqlite_error_code() {
+            Some(ErrorCode::DatabaseBusy) => {
+                StoreError::new("a proxy or a command is using it: stop that first")
+            }
+            _ => error.into(),
+        })
+    }
+
+    /// Gives `visit` each entry's kind, key, value and expiry.
+    pub fn each_entry(
+        &self,
+        mut visit: impl FnMut(&str, &str, &str, Option<i64>) -> Result<()>,
+    ) -> Result<()> {
+        let mut statement = self.connection.prepare("SELECT * FROM state UNION ALL SELECT * FROM bulk")?;
+        let mut rows = statement.query([])?;
+        while let Some(row) = rows.next()? {
+            let (kind, key, value): (String, String, String) = (row.get(0)?, row.get(1)?, row.get(2)?);
+            visit(&kind, &key, &value, row.get(3)?)?;
+        }
+        Ok(())
+    }
+
     fn file(&self, folder: &str, name: &str) -> PathBuf {
         self.home.join(folder).join(name)
     }
@@ -124,14 +151,8 @@ fn connect(home: &Path, path: &Path) -> std::result::Result<Connection, Box<dyn 
     }
     let mut connection = Connection::open(path)?;
     connection.busy_timeout(LOCK_WAIT)?;
-    let format: usize =
-        connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? as usize;
-    let steps = MIGRATIONS.get(format..).ok_or_else(|| {
-        format!(
-            "its format is {format}, and this viewgate knows formats up to {}: use a newer one",
-            MIGRATIONS.len()
-        )
-    })?;
+    let steps =
+        migrations(&MIGRATIONS, connection.pragma_query_value(None, "user_version", |row| row.get(0))?)?;
     connection.pragma_update(None, "journal_mode", "WAL")?;
     if !steps.is_empty() {
         let transaction = connection.transaction()?;
@@ -215,6 +236,10 @@ impl Store for Sqlite {
         Ok(rows)
     }
 
+    fn prune(&mut self, through: u64) -> Result<()> {
+        Ok(self.execute("DELETE FROM records WHERE seq <= ?", [through as i64])?)
+    }
+
     fn get(&mut self, kind: &str, key: &str) -> Result<Option<String>> {
         let mut statement = self
             .connection
@@ -282,13 +307,6 @@ impl Store for Sqlite {
             Ok(_) => true,
             Err(error) => error.kind() != ErrorKind::NotFound,
         }
-    }
-}
-
-fn unless_missing<T>(path: &Path, result: std::io::Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        other => other.map(Some).map_err(|error| StoreError::at(path, error)),
     }
 }
 

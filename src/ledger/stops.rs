@@ -46,6 +46,10 @@ impl Books {
         Ok(self.scan::<Stop>("")?)
     }
 
+    pub(super) fn is_stopped(&mut self, agent: &str) -> Result<bool, Fault> {
+        Ok(self.get::<Stop>(agent)?.is_some())
+    }
+
     pub(super) fn refuse_stopped(&mut self, agent: &str) -> Result<(), Fault> {
         match self.get::<Stop>(agent)? {
             Some(Stop { by, .. }) => Err(Fault::Invalid(format!(

@@ -1,6 +1,6 @@
 //! What the ledger needs of a database: a log, and a table of state.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, io, path::Path, sync::Arc};
 
 /// What a job needs of its transaction, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,7 +21,12 @@ impl StoreError {
         Self(cause.to_string().into())
     }
 
-    pub(super) fn at(path: &std::path::Path, cause: impl fmt::Display) -> Self {
+    /// `why` is a clause about the config's `store`.
+    pub(super) fn of_config(why: String) -> Self {
+        Self::new(format_args!("`store` {why}"))
+    }
+
+    pub(super) fn at(path: &Path, cause: impl fmt::Display) -> Self {
         Self::new(format_args!("{}: {cause}", path.display()))
     }
 }
@@ -51,13 +56,35 @@ pub(super) enum Begun {
     /// No other process has written since this one last looked.
     Unchanged,
     Changed,
+    /// Others have changed the state of these kinds and keys, and no other.
+    ChangedOnly(Vec<(String, String)>),
     /// It would have had to wait, and was told not to.
     NotNow,
 }
 
 pub(super) type Result<T> = std::result::Result<T, StoreError>;
 
+/// For what was done to a file that need not be there.
+pub(super) fn unless_missing<T>(path: &Path, result: io::Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some).map_err(|error| StoreError::at(path, error)),
+    }
+}
+
+/// The steps that a ledger of that format has not had yet.
+pub(super) fn migrations(all: &'static [&'static str], format: u32) -> Result<&'static [&'static str]> {
+    all.get(format as usize..).ok_or_else(|| {
+        let known = all.len();
+        StoreError::new(format_args!(
+            "its format is {format}, and this viewgate knows formats up to {known}: use a newer one"
+        ))
+    })
+}
+
 pub(super) trait Store: Send {
+    /// Says that the next transaction will `get` this, for a store that is far away to fetch it beforehand.
+    fn foresee(&mut self, _kind: &str, _key: &str) {}
     /// Above [`Level::Read`], excludes every other writer until the commit. Without `may_wait` it begins
     /// only a transaction that waits for neither a lock nor the disk.
     fn begin(&mut self, level: Level, may_wait: bool) -> Result<Begun>;
@@ -66,6 +93,8 @@ pub(super) trait Store: Send {
 
     fn append(&mut self, row: Row<&str>) -> Result<()>;
     fn rows(&mut self, query: &Query) -> Result<Vec<Row>>;
+    /// Deletes the records up to that one.
+    fn prune(&mut self, through: u64) -> Result<()>;
 
     fn get(&mut self, kind: &str, key: &str) -> Result<Option<String>>;
     /// `expires` is in Unix milliseconds.

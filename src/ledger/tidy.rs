@@ -59,11 +59,7 @@ impl Books {
 
     pub(super) fn tidy(&mut self) -> Result<(), Fault> {
         let [work, turns, views] = self.abandoned()?;
-        for receipt in work {
-            if let Some(open) = self.take::<Open>(&receipt)? {
-                self.end_abandoned(&open)?;
-            }
-        }
+        work.iter().try_for_each(|receipt| self.abandon(receipt, "the proxy stopped before this ended."))?;
         for resource in turns {
             self.take::<Turn>(&resource)?;
         }
@@ -81,7 +77,8 @@ impl Books {
     }
 
     /// An open intent becomes `unknown`, and an open stream `cut`.
-    fn end_abandoned(&mut self, open: &Open) -> Result<(), Fault> {
+    pub fn abandon(&mut self, receipt: &str, reason: &str) -> Result<(), Fault> {
+        let Some(open) = self.take::<Open>(receipt)? else { return Ok(()) };
         let rows = self.store.rows(&Query { view: None, after: open.seq - 1, limit: 1, newest: false })?;
         let Some(row) = rows.first().filter(|row| row.seq == open.seq) else { return Ok(()) };
         let mut fields: Map<String, Value> = serde_json::from_str(&row.line).map_err(StoreError::new)?;
@@ -91,7 +88,7 @@ impl Books {
             None => (Kind::Receipt, Outcome::Unknown),
         };
         fields.insert("outcome".into(), json!(outcome));
-        fields.insert("reason".into(), json!("the proxy stopped before this ended."));
+        fields.insert("reason".into(), json!(reason));
         self.append(kind, Some(&open.view), &Entry::of(&fields))?;
         Ok(())
     }

@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, PublicKey, Row, checkpoint::Seal};
+use super::{Kind, Pruned, PublicKeys, Row, checkpoint::Export, keys::Seal};
 use crate::model::{Digest, Outcome, Text};
 
 /// The first bad record.
@@ -17,6 +17,8 @@ pub struct Flaw {
 #[derive(Debug, Default, Serialize)]
 pub struct Verified {
     pub records: u64,
+    /// Retention has taken away the records up to this one.
+    pub pruned_through: u64,
     pub views: u64,
     pub checkpoints: u64,
     /// Records after this one are chained, but no signature covers them yet.
@@ -45,7 +47,9 @@ struct Chain {
 }
 
 pub struct Verifier {
-    key: Option<PublicKey>,
+    keys: PublicKeys,
+    /// The digest that the first record follows.
+    start: Digest,
     /// Records that must be there, with their digests.
     known: Vec<(u64, Digest)>,
     last: Option<(Envelope, Digest)>,
@@ -54,22 +58,32 @@ pub struct Verifier {
 }
 
 impl Verifier {
-    /// `key` may be missing only for a ledger that has no checkpoint.
-    pub fn new(key: Option<PublicKey>, known: Vec<(u64, Digest)>) -> Self {
-        Self { key, known, last: None, views: HashMap::default(), verified: Verified::default() }
+    /// `keys` may be empty only for a ledger that has no checkpoint.
+    pub fn new(keys: PublicKeys, known: Vec<(u64, Digest)>, pruned: &Pruned) -> Result<Self, Flaw> {
+        if pruned.0.as_ref().is_some_and(|seal| !keys.accept("pruned", seal)) {
+            let problem =
+                format!("was removed, with all up to record {}, and not by retention", pruned.through());
+            return Err(Flaw { seq: 1, problem });
+        }
+        let start = pruned.0.as_ref().map(|seal| seal.head).unwrap_or_default();
+        let verified = Verified { pruned_through: pruned.through(), ..Verified::default() };
+        Ok(Self { keys, start, known, last: None, views: HashMap::default(), verified })
     }
 
     /// For the export that starts with `header`.
-    pub fn for_export(key: PublicKey, header: &str) -> Result<Self, String> {
-        let seal: Seal =
+    pub fn for_export(keys: PublicKeys, header: &str) -> Result<Self, String> {
+        let Export { seal, pruned } =
             serde_json::from_str(header).map_err(|_| "its first line is not that of an export")?;
-        if !key.accepts("export", &seal) {
-            return Err(format!("its first line is not signed by {key}"));
+        if !keys.accept("export", &seal) {
+            return Err(format!("its first line is not signed by {keys}"));
         }
-        Ok(Self::new(
-            Some(key),
-            (seal.through > 0).then_some((seal.through, seal.head)).into_iter().collect(),
-        ))
+        let known = (seal.through > 0).then_some((seal.through, seal.head)).into_iter().collect();
+        Self::new(keys, known, &Pruned(pruned)).map_err(|flaw| flaw.to_string())
+    }
+
+    /// The number of the last record that has been checked, or pruned.
+    pub fn position(&self) -> u64 {
+        self.verified.pruned_through + self.verified.records
     }
 
     /// The number of the last record that is known to exist.
@@ -92,7 +106,7 @@ impl Verifier {
     }
 
     pub fn check(&mut self, line: &str) -> Result<(), Flaw> {
-        let seq = self.verified.records + 1;
+        let seq = self.position() + 1;
         let record: Envelope = serde_json::from_str(line)
             .map_err(|error| Flaw { seq, problem: format!("was edited: it is no record ({error})") })?;
         if record.seq != seq {
@@ -108,7 +122,7 @@ impl Verifier {
                     &format!("was edited, or else the digest of it that record {seq} holds"),
                 ));
             }
-            None if record.follows != Digest::default() => {
+            None if record.follows != self.start => {
                 return Err(flaw(&record, "was edited: it starts no chain"));
             }
             _ => {}
@@ -120,6 +134,7 @@ impl Verifier {
                 "was edited: it is not the record that the ledger is known to hold there",
             ));
         }
+        self.adopt(&record);
         match (record.record, &record.state_view_id) {
             (Kind::Checkpoint, _) => self.check_seal(&record, line)?,
             (Kind::ViewOpened, Some(view)) => {
@@ -145,8 +160,23 @@ impl Verifier {
             _ => {}
         }
         self.forget_if_ended(&record);
-        (self.verified.records, self.last) = (seq, Some((record, digest)));
+        (self.verified.records, self.last) = (self.verified.records + 1, Some((record, digest)));
         Ok(())
+    }
+
+    /// A view whose start has been pruned is followed from its first version that is left.
+    fn adopt(&mut self, record: &Envelope) {
+        if self.verified.pruned_through > 0
+            && let (Some(view), Some(version), Some(newest)) =
+                (&record.state_view_id, record.view_version, record.previous)
+            && !self.views.contains_key(view)
+        {
+            let version = version.saturating_sub(1);
+            self.views.insert(
+                view.clone(),
+                Chain { version, newest, streams: HashSet::default(), is_closed: false },
+            );
+        }
     }
 
     /// So that memory follows the views that are open at once, not the length of the ledger.
@@ -165,13 +195,13 @@ impl Verifier {
     }
 
     fn check_seal(&mut self, record: &Envelope, line: &str) -> Result<(), Flaw> {
-        let key = self
-            .key
-            .as_ref()
-            .ok_or_else(|| flaw(record, "is a checkpoint, and there is no public key to check it with"))?;
-        let seal = serde_json::from_str::<Seal>(line).ok().filter(|seal| key.accepts("checkpoint", seal));
+        if self.keys.is_empty() {
+            return Err(flaw(record, "is a checkpoint, and there is no public key to check it with"));
+        }
+        let seal =
+            serde_json::from_str::<Seal>(line).ok().filter(|seal| self.keys.accept("checkpoint", seal));
         if seal.is_none_or(|seal| (seal.through + 1, seal.head) != (record.seq, record.follows)) {
-            let from = self.verified.signed_through + 1;
+            let from = self.verified.signed_through.max(self.verified.pruned_through) + 1;
             return Err(flaw(
                 record,
                 &format!("has no valid signature: it, or records from {from} on, were rewritten"),
@@ -183,7 +213,7 @@ impl Verifier {
     }
 
     pub fn finish(self) -> Result<Verified, Flaw> {
-        let (records, expected) = (self.verified.records, self.expected());
+        let (records, expected) = (self.position(), self.expected());
         if records < expected {
             return Err(Flaw {
                 seq: records + 1,

@@ -3,11 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use compact_str::format_compact;
+use foldhash::HashSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Books, Entry, Fault, Kind, books::State};
+use super::{Books, Entry, Fault, Kind, automatic::Lineage, books::State, budget::Counter, history::Rises};
 use crate::{
     model::{Code, Digest, Labels, Refusal, Text, random_bytes},
     shape::Tag,
@@ -15,6 +16,7 @@ use crate::{
 
 /// Each generation is asked about every request of its descendants.
 const MAX_GENERATIONS: usize = 16;
+const TOKEN_PREFIX: &str = "vgt_";
 
 /// What never changes about a view.
 #[derive(Debug, Serialize, Deserialize)]
@@ -25,6 +27,9 @@ pub struct View {
     pub parent: Option<Text>,
     /// The oldest ancestor, or itself. Labels and budgets are kept there.
     pub root: Text,
+    /// For an automatic view and its descendants, where their source's marks are kept.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) lineage: Option<Text>,
     pub tag: Tag,
     pub opened_at: Timestamp,
     pub expires_at: Timestamp,
@@ -65,6 +70,15 @@ impl ViewState {
             _ => "open",
         }
     }
+
+    pub(super) fn standing(self, now: Timestamp) -> Result<Standing, Refusal> {
+        let refuse = |reason: &str| Err(Refusal::new(Code::Unidentified, reason));
+        match self {
+            Self { view, .. } if view.expires_at <= now => refuse("this view has expired."),
+            Self { closed_at: Some(_), .. } => refuse("this view is closed."),
+            Self { view, version, marks, tickets, .. } => Ok(Standing { view, version, marks, tickets }),
+        }
+    }
 }
 
 impl State for ViewState {
@@ -77,6 +91,16 @@ pub struct Marks {
     pub labels: Labels,
     pub fenced: bool,
     pub redacted: bool,
+}
+
+impl Marks {
+    fn join(self, other: Self) -> Self {
+        Self {
+            labels: self.labels.join(other.labels),
+            fenced: self.fenced || other.fenced,
+            redacted: self.redacted || other.redacted,
+        }
+    }
 }
 
 /// One GET that a redirect earned.
@@ -153,6 +177,13 @@ impl State for Runner {
 impl Books {
     /// Returns the view and its token.
     pub fn open_view(&mut self, new: NewView) -> Result<(Arc<View>, String), Fault> {
+        let (view, token) =
+            (self.add_view(new, None)?, format!("{TOKEN_PREFIX}{}", hex::encode(random_bytes::<24>())));
+        self.put(&Digest::of(token.as_bytes()).hex(), Token(view.id.clone()))?;
+        Ok((view, token))
+    }
+
+    pub(super) fn add_view(&mut self, new: NewView, lineage: Option<Text>) -> Result<Arc<View>, Fault> {
         self.refuse_stopped(&new.agent)?;
         let parent = new
             .parent
@@ -170,6 +201,7 @@ impl Books {
                 .collect(),
             parent: parent.as_ref().map(|parent| parent.id.clone()),
             root: parent.as_ref().map_or(&id, |parent| &parent.root).clone(),
+            lineage: lineage.or_else(|| parent.as_ref()?.lineage.clone()),
             tag: Tag::random(),
             opened_at: self.now,
             expires_at: self
@@ -177,7 +209,6 @@ impl Books {
                 .min(parent.as_ref().map_or(Timestamp::MAX, |parent| parent.expires_at)),
             id: id.clone(),
         });
-        let token = format!("vgt_{}", hex::encode(random_bytes::<24>()));
         let (marks, previous) = Default::default();
         self.put(
             &id,
@@ -190,7 +221,6 @@ impl Books {
                 tickets: Vec::new(),
             },
         )?;
-        self.put(&Digest::of(token.as_bytes()).hex(), Token(id.clone()))?;
         self.put(&id, Deadline(view.expires_at, view.agent().into()))?;
         if let Some(parent) = &view.parent {
             self.put(&format!("{parent}/{id}"), Child(id.clone()))?;
@@ -206,7 +236,7 @@ impl Books {
             self.put(&id, Runner(process))?;
         }
         self.append(Kind::ViewOpened, Some(&id), &Entry::of(&entry))?;
-        Ok((view, token))
+        Ok(view)
     }
 
     /// Closes its descendants too. Returns those that were still open.
@@ -240,6 +270,8 @@ impl Books {
             .ok_or_else(|| Fault::Unknown(format!("there is no view {id}")))?;
         if state.view.parent.is_some() {
             state.marks = self.view(&state.view.root.clone())?.marks;
+        } else if let Some(key) = state.view.lineage.as_ref().filter(|_| state.closed_at.is_none()) {
+            state.marks = self.get::<Lineage>(key)?.map_or(state.marks, |all| state.marks.join(all.marks));
         }
         Ok(state)
     }
@@ -248,38 +280,70 @@ impl Books {
     pub fn views(&mut self) -> Result<Vec<ViewState>, Fault> {
         let views = self.scan::<ViewState>("")?.into_iter();
         views
-            .map(|(id, state)| if state.view.parent.is_some() { self.view(&id) } else { Ok(state) })
+            .map(|(id, state)| {
+                if state.view.parent.is_some() || state.view.lineage.is_some() {
+                    self.view(&id)
+                } else {
+                    Ok(state)
+                }
+            })
             .collect()
     }
 
     pub fn standing(&mut self, who: &Who) -> Result<Standing, Fault> {
-        let refuse = |reason: &str| Refusal::new(Code::Unidentified, reason);
-        let state = match who {
-            Who::View(view) => self.view(&view.id)?,
-            Who::Token(digest) => match self.get::<Token>(&digest.hex())?.map(|token| token.0.clone()) {
-                Some(id) => self.view(&id)?,
-                None => return Err(refuse("the proxy token is not that of any view.").into()),
-            },
-        };
-        match state {
-            ViewState { view, .. } if view.expires_at <= self.now => {
-                Err(refuse("this view has expired.").into())
+        let found = match who {
+            Who::View(view) => self.view(&view.id),
+            Who::Token(digest) => {
+                let id = self.get::<Token>(&digest.hex())?.map(|token| token.0.clone());
+                self.view(&id.unwrap_or_default())
             }
-            ViewState { closed_at: Some(_), .. } => Err(refuse("this view is closed.").into()),
-            ViewState { view, version, marks, tickets, .. } => Ok(Standing { view, version, marks, tickets }),
+        };
+        match found {
+            Err(Fault::Unknown(_)) => {
+                Err(Refusal::new(Code::Unidentified, "the proxy token is not that of any view.").into())
+            }
+            state => Ok(state?.standing(self.now)?),
         }
     }
 
     pub(super) fn mark(&mut self, view: &View, new: Marks) -> Result<(), Fault> {
+        if let Some(key) = &view.lineage
+            && self.get::<Lineage>(key)?.is_some_and(|all| all.marks.join(new) != all.marks)
+            && let Some(all) = self.edit::<Lineage>(key)?
+        {
+            all.marks = all.marks.join(new);
+        }
         if let Some(ViewState { marks, .. }) = self.edit::<ViewState>(&view.root)? {
-            let labels = marks.labels.join(new.labels);
-            marks.fenced |= new.fenced;
-            marks.redacted |= new.redacted;
-            if std::mem::replace(&mut marks.labels, labels) != labels {
-                self.note_rise(view, labels)?;
+            let joined = marks.join(new);
+            if std::mem::replace(marks, joined).labels != joined.labels {
+                self.note_rise(view, joined.labels)?;
             }
         }
         Ok(())
+    }
+
+    /// The kinds and keys of all that is kept for the families that had closed by then.
+    pub(super) fn entries_of_views_closed(
+        &mut self,
+        before: Timestamp,
+    ) -> Result<Vec<(Text, String)>, Fault> {
+        let views = self.scan::<ViewState>("")?;
+        let closed = views.iter().filter(|(_, state)| state.closed_at.is_some_and(|at| at < before));
+        let closed: HashSet<&str> = closed.map(|(id, _)| id.as_str()).collect();
+        let gone = views.iter().filter(|(_, state)| closed.contains(state.view.root.as_str()));
+        let gone: HashSet<&str> = gone.map(|(id, _)| id.as_str()).collect();
+
+        let tokens = self.scan::<Token>("")?.into_iter().filter(|(_, token)| gone.contains(token.0.as_str()));
+        let mut entries: Vec<_> = tokens.map(|(key, _)| (Token::KIND.into(), key)).collect();
+        for kind in [Child::KIND, Counter::KIND, Rises::KIND] {
+            let keys = self.store.scan(kind, "sv_")?.into_iter().map(|(key, _)| key);
+            let is_gone = |key: &String| key.split('/').next().is_some_and(|view| gone.contains(view));
+            entries.extend(keys.filter(is_gone).map(|key| (kind.into(), key)));
+        }
+        // Newest first, so that no child is ever left without its root.
+        let views = views.iter().rev().filter(|(id, _)| gone.contains(id.as_str()));
+        entries.extend(views.map(|(id, _)| (ViewState::KIND.into(), id.clone())));
+        Ok(entries)
     }
 
     pub(super) fn add_ticket(&mut self, view: &View, ticket: Ticket) -> Result<(), Fault> {

@@ -7,8 +7,8 @@ use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Approval, Books, Entry, Fault, Kind, Limits, Marks, Refs, Sighting, Ticket, Usage, View, Who,
-    books::State, budget::Charged,
+    Approval, Books, Entry, Fault, Kind, Ledger, Level, Limits, Marks, Refs, Sighting, Ticket, Usage, View,
+    Who, books::State, budget::Charged, writer::Work,
 };
 use crate::model::{Digest, Labels, Refusal, Text};
 
@@ -90,9 +90,47 @@ impl State for Created {
     }
 }
 
+impl Work for Intent {
+    type Output = Intended;
+
+    fn foresee(&self, books: &mut Books) {
+        self.creates.iter().for_each(|(same, _)| books.foresee::<Created>(&same.hex()));
+    }
+
+    fn run(self, books: &mut Books) -> Result<Intended, Fault> {
+        books.intend(self)
+    }
+}
+
+impl Work for Observation {
+    type Output = u64;
+
+    fn foresee(&self, books: &mut Books) {
+        self.sightings.iter().for_each(|(resource, ..)| books.foresee_resource(&self.view, resource));
+        if self.opens_stream {
+            books.foresee::<Open>(&self.receipt);
+        }
+    }
+
+    fn run(self, books: &mut Books) -> Result<u64, Fault> {
+        books.observe(self)
+    }
+}
+
+impl Ledger {
+    pub fn intend(&self, intent: Intent) -> impl Future<Output = Result<Intended, Fault>> + use<> {
+        self.queue(Level::Synced, intent)
+    }
+
+    /// Returns the view's new version.
+    pub fn observe(&self, observation: Observation) -> impl Future<Output = Result<u64, Fault>> + use<> {
+        self.queue(Level::Append, observation)
+    }
+}
+
 impl Books {
     /// Takes the budget, the approval and the right to create together, or none of them.
-    pub fn intend(&mut self, intent: Intent) -> Result<Intended, Fault> {
+    fn intend(&mut self, intent: Intent) -> Result<Intended, Fault> {
         let Intent { view, receipt, entry, labels, limits, usage, approval, creates } = intent;
         let now_holds = self.standing(&Who::View(view.clone()))?.marks.labels;
         if now_holds != labels {
@@ -176,6 +214,11 @@ impl Books {
 
     /// Recorded even if the view has been closed: the bytes have been handed over.
     pub fn end_stream(&mut self, end: Observation) -> Result<(), Fault> {
+        if self.get::<Open>(&end.receipt)?.is_none() {
+            return Err(Fault::Invalid(
+                "another process took this one for dead, and recorded the stream as cut".into(),
+            ));
+        }
         self.settle(&end.receipt, end.settlement)?;
         self.take::<Open>(&end.receipt)?;
         self.mark(&end.view, end.marks)?;

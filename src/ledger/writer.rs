@@ -2,40 +2,60 @@
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Books, Fault, Level, StoreError};
+use super::{Books, Fault, Level, StoreError, books::State, chain::Head};
 
 /// Bounds how long one group keeps the store and its thread.
 const MAX_GROUP: usize = 512;
 
+/// Something to be done in a transaction.
+pub(super) trait Work: Send + 'static {
+    type Output: Send + 'static;
+
+    /// Names the state that it will need, with [`Books::foresee`].
+    fn foresee(&self, _: &mut Books) {}
+    fn run(self, books: &mut Books) -> Result<Self::Output, Fault>;
+}
+
+impl<T: Send + 'static, F: FnOnce(&mut Books) -> Result<T, Fault> + Send + 'static> Work for F {
+    type Output = T;
+
+    fn run(self, books: &mut Books) -> Result<T, Fault> {
+        self(books)
+    }
+}
+
 pub(super) trait Job: Send {
     fn level(&self) -> Level;
+    fn foresee(&self, books: &mut Books);
     /// Fails only for a fault of the store, which undoes the group.
     fn run(&mut self, books: &mut Books) -> Result<(), StoreError>;
     fn answer(self: Box<Self>, committed: &Result<(), StoreError>);
 }
 
-struct Waiting<T, F> {
+type Reply<W> = oneshot::Sender<Result<<W as Work>::Output, Fault>>;
+
+struct Waiting<W: Work> {
     level: Level,
-    work: Option<F>,
-    result: Option<Result<T, Fault>>,
-    reply: oneshot::Sender<Result<T, Fault>>,
+    work: Option<W>,
+    result: Option<Result<W::Output, Fault>>,
+    reply: Reply<W>,
 }
 
-pub(super) fn job<T, F>(level: Level, work: F, reply: oneshot::Sender<Result<T, Fault>>) -> Box<dyn Job>
-where
-    T: Send + 'static,
-    F: FnOnce(&mut Books) -> Result<T, Fault> + Send + 'static,
-{
+pub(super) fn job<W: Work>(level: Level, work: W, reply: Reply<W>) -> Box<dyn Job> {
     Box::new(Waiting { level, work: Some(work), result: None, reply })
 }
 
-impl<T: Send, F: FnOnce(&mut Books) -> Result<T, Fault> + Send> Job for Waiting<T, F> {
+impl<W: Work> Job for Waiting<W> {
     fn level(&self) -> Level {
         self.level
     }
 
+    fn foresee(&self, books: &mut Books) {
+        self.work.iter().for_each(|work| work.foresee(books));
+    }
+
     fn run(&mut self, books: &mut Books) -> Result<(), StoreError> {
-        match self.work.take().map(|work| work(books)) {
+        match self.work.take().map(|work| work.run(books)) {
             Some(Err(Fault::Store(error))) => return Err(error),
             result => self.result = result,
         }
@@ -52,7 +72,7 @@ impl<T: Send, F: FnOnce(&mut Books) -> Result<T, Fault> + Send> Job for Waiting<
 }
 
 pub(super) async fn serve(mut books: Box<Books>, mut queue: mpsc::UnboundedReceiver<Box<dyn Job>>) {
-    let mut group = Vec::new();
+    let (mut group, mut is_failing) = (Vec::new(), false);
     while let Some(first) = queue.recv().await {
         // Every request that can get this far without waiting joins the group.
         if first.level() > Level::Read {
@@ -79,8 +99,10 @@ pub(super) async fn serve(mut books: Box<Books>, mut queue: mpsc::UnboundedRecei
                 committed
             }
         };
-        if let Err(error) = &committed {
-            tracing::error!("the ledger failed, so {} waiting requests are refused: {error}", group.len());
+        match (&committed, std::mem::replace(&mut is_failing, committed.is_err())) {
+            (Err(error), false) => tracing::error!("the ledger failed, so requests are refused: {error}"),
+            (Ok(()), true) => tracing::info!("the ledger answers again"),
+            _ => {}
         }
         group.drain(..).for_each(|job| job.answer(&committed));
     }
@@ -89,6 +111,11 @@ pub(super) async fn serve(mut books: Box<Books>, mut queue: mpsc::UnboundedRecei
 /// `None` if it would have had to wait.
 fn transact(books: &mut Books, group: &mut [Box<dyn Job>], may_wait: bool) -> Result<Option<()>, StoreError> {
     let level = group.iter().map(|job| job.level()).max().unwrap_or(Level::Read);
+    if may_wait && level > Level::Read {
+        // Every process changes it, so what is cached is likely to be stale.
+        books.store.foresee(Head::KIND, "");
+        group.iter().for_each(|job| job.foresee(books));
+    }
     let mut attempt = || {
         if !books.begin(level, may_wait)? {
             return Ok(None);

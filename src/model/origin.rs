@@ -24,6 +24,13 @@ pub enum Host {
 }
 
 impl Host {
+    pub fn is_loopback(&self) -> bool {
+        match self {
+            Self::Name(name) => &**name == "localhost",
+            Self::Ip(address) => address.is_loopback(),
+        }
+    }
+
     /// Reads a host as it stands in a URL: IPv6 addresses are in brackets.
     pub fn parse(text: &str) -> Result<Self, String> {
         let bad = |why: &str| format!("`{}` is not a host: {why}", text.escape_debug());

@@ -54,7 +54,13 @@ pub struct Way<'a> {
 
 impl Way<'_> {
     pub fn url(&self) -> String {
-        format!("http://{USER}:{}@{}:{}", self.token, self.proxy.host, self.proxy.port)
+        format!(
+            "{}://{USER}:{}@{}:{}",
+            self.proxy.scheme.as_str(),
+            self.token,
+            self.proxy.host,
+            self.proxy.port
+        )
     }
 }
 
@@ -79,6 +85,10 @@ pub fn variables(config: &Config, agent: &Text, way: &Way<'_>) -> BTreeMap<Strin
     ];
     variables.extend(others.map(|(name, value)| (name.to_owned(), value)));
 
+    // Nothing is injected for it, so it goes on with its own keys.
+    if config.policy.observes(std::slice::from_ref(agent)) {
+        return variables;
+    }
     // The shell that takes these exports may be the one that holds the real secret.
     for (connection, access) in config.policy.connections.iter().zip(&config.access) {
         for name in access.credential.iter().flat_map(SecretSource::variables) {
@@ -128,7 +138,8 @@ fn stand_ins(
     proxy: Option<&str>,
     texts: fn(&Placeholder) -> &Vec<(String, String)>,
 ) -> Vec<(String, String)> {
-    let grants = config.policy.agents.get(agent).map_or(&[][..], |agent| &agent.grants);
+    let enforced = config.policy.agents.get(agent).filter(|agent| agent.observed.is_none());
+    let grants = enforced.map_or(&[][..], |agent| &agent.grants);
     let mut filled = Vec::new();
     for connection in config.policy.connections.iter().rev() {
         if connection.login != Login::Client
@@ -138,7 +149,7 @@ fn stand_ins(
             let stand_in = placeholder(shape, &connection.name);
             let origin = connection.origins.iter().find_map(OriginPattern::exact);
             // It holds the view's token, so it is written only where a client would ignore the variables.
-            let proxy = proxy.filter(|_| origin.is_some_and(|origin| is_loopback(&origin.host)));
+            let proxy = proxy.filter(|_| origin.is_some_and(|origin| origin.host.is_loopback()));
             let origin = origin.map(Origin::to_string).unwrap_or_default();
             filled.extend(texts(shape).iter().map(|(name, text)| {
                 let text = text.replace(Placeholder::MARK, &stand_in).replace("{origin}", &origin);
@@ -147,13 +158,6 @@ fn stand_ins(
         }
     }
     filled
-}
-
-fn is_loopback(host: &Host) -> bool {
-    match host {
-        Host::Name(name) => &**name == "localhost",
-        Host::Ip(address) => address.is_loopback(),
-    }
 }
 
 /// Loopback, less any name for it that has a connection. `[::1]` in brackets would crash httpx.

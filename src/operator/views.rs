@@ -34,7 +34,7 @@ pub struct Opening {
     #[serde(rename = "for")]
     #[schema(value_type = Option<String>)]
     pub lifetime: Option<Period>,
-    /// The `HOST:PORT` at which the agent reaches the proxy, if not the one that it listens on.
+    /// The `HOST:PORT`, or `https://HOST:PORT`, at which the agent reaches the proxy, if not at `listen`.
     pub address: Option<String>,
     /// Where the files that the agent must trust are written. Only someone on this machine may choose that.
     #[serde(skip)]
@@ -66,6 +66,8 @@ pub struct Listed {
     pub view: String,
     pub agent: String,
     pub parent: Option<String>,
+    /// The address, certificate or workload that an automatic view is of.
+    pub source: Option<String>,
     /// `open`, `closed` or `expired`.
     pub state: &'static str,
     pub view_version: u64,
@@ -86,6 +88,7 @@ impl Listed {
             view: view.id.to_string(),
             agent: view.agent().to_owned(),
             parent: view.parent.as_ref().map(Text::to_string),
+            source: view.source().map(str::to_owned),
             state: state.condition(now),
             view_version: state.version,
             labels: state.marks.labels,
@@ -100,8 +103,12 @@ impl Operator {
     pub async fn open_view(&self, home: &Home, config: &Config, opening: Opening) -> Result<Opened> {
         let labels = agent(config, &opening.agent)?.labels;
         let proxy = match &opening.address {
-            Some(address) => Origin::from_authority(Scheme::Http, address)
-                .map_err(|why| Error::Malformed(format!("the proxy's address: {why}")))?,
+            Some(address) => (if address.contains("://") {
+                address.parse()
+            } else {
+                Origin::from_authority(Scheme::Http, address)
+            })
+            .map_err(|why| Error::Malformed(format!("the proxy's address: {why}")))?,
             None => listening(home, config)?,
         };
         let dir = opening.ca_dir.as_deref().map_or(Ok(home.certs()), absolute)?;
@@ -173,7 +180,11 @@ pub fn write_trust(home: &Home, dir: &Path) -> Result<Trusted> {
 }
 
 fn listening(home: &Home, config: &Config) -> Result<Origin> {
-    let mut address = config.settings.listen;
+    let mut address = config.settings.listen.address;
+    if !address.ip().is_loopback() && !config.settings.cleartext_tokens {
+        let why = "`listen` takes no tokens in the clear: give the `https://HOST:PORT` of a TLS listener as the address";
+        return Err(Error::Malformed(why.into()));
+    }
     if address.port() == 0 {
         let running =
             fs::read_to_string(home.address()).ok().and_then(|text| text.parse::<SocketAddr>().ok());

@@ -134,7 +134,7 @@ impl Call {
     }
 
     /// Unclassified, with no parameters.
-    pub(super) fn blank(
+    pub fn blank(
         pack: Arc<Pack>,
         login: Login,
         (method, target, headers): (Method, Target, HeaderMap),

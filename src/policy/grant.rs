@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use ipnet::IpNet;
 use rust_decimal::Decimal;
 use serde::Deserialize;
 
@@ -18,6 +19,29 @@ pub struct Agent {
     pub denies: Vec<Deny>,
     /// What its views start with.
     pub labels: Labels,
+    /// How long each of its automatic views is the current one.
+    pub rotate: Duration,
+    /// In observe mode, the non-public addresses that it may reach with no connection.
+    pub observed: Option<Vec<IpNet>>,
+    pub quota: Quota,
+}
+
+/// What all of an agent's views together may take of one proxy.
+#[derive(Clone, Copy, Debug)]
+pub struct Quota {
+    pub connections: u64,
+    /// Requests and streams that are under way.
+    pub concurrent: u64,
+    /// Of the bodies that are held whole.
+    pub memory: u64,
+    /// So many requests in each period.
+    pub rate: Option<(u32, Duration)>,
+}
+
+impl Default for Quota {
+    fn default() -> Self {
+        Self { connections: 16_384, concurrent: 4096, memory: 2 << 30, rate: None }
+    }
 }
 
 #[derive(Debug)]

@@ -4,6 +4,7 @@ mod at;
 mod decide;
 mod grade;
 mod grant;
+mod identity;
 mod index;
 mod offer;
 mod parts;
@@ -12,8 +13,9 @@ use std::{collections::BTreeMap, sync::Arc};
 
 pub use decide::{Decision, Permit, Question, Verdict, decide};
 pub use grade::{Graded, reach_between};
-pub use grant::{Agent, Deny, Fields, Flow, Grant, Limit};
+pub use grant::{Agent, Deny, Fields, Flow, Grant, Limit, Quota};
 use http::{HeaderMap, Method};
+pub use identity::{Claims, Evidence, Identities, Workload};
 pub use index::Index;
 pub use offer::offers;
 
@@ -27,6 +29,9 @@ pub struct Policy {
     /// Each knows its own index.
     pub connections: Vec<Arc<Connection>>,
     pub agents: BTreeMap<Text, Agent>,
+    pub identities: Identities,
+    /// Stands in for a connection where an observed request has none.
+    pub unconnected: Option<Arc<Connection>>,
     /// Of the config and of every pack in use.
     pub digest: Digest,
 }
@@ -44,6 +49,24 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// It serves no origin, and has no place among the policy's connections.
+    pub fn none(pack: Arc<Pack>) -> Self {
+        let (name, origins, zones) = Default::default();
+        Self {
+            index: usize::MAX,
+            name,
+            pack,
+            origins,
+            zones,
+            accepts: Visibility::Private,
+            login: Login::Client,
+        }
+    }
+
+    pub fn is_none(&self) -> bool {
+        self.origins.is_empty()
+    }
+
     pub fn pattern(&self, origin: &Origin) -> Option<&OriginPattern> {
         self.origins
             .iter()
@@ -88,6 +111,12 @@ impl Policy {
             |connection: &Connection| connection.pattern(origin).map(OriginPattern::specificity);
         let best = self.connections.iter().filter_map(|connection| specificity(connection)).max();
         self.connections.iter().filter(move |connection| best.is_some() && specificity(connection) == best)
+    }
+
+    /// Whether a view is only observed. `agents` is the view's, then its ancestors'.
+    pub fn observes(&self, agents: &[Text]) -> bool {
+        self.unconnected.is_some()
+            && agents.iter().all(|name| self.agents.get(name).is_some_and(|agent| agent.observed.is_some()))
     }
 
     /// Finds the request's connection and its operation there. `agents` is the view's, then its ancestors'.

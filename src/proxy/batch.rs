@@ -12,6 +12,7 @@ use super::{
     body::{Body, MAX_BODY},
     exchange::{self, Exchange},
     feedback,
+    identify::Caller,
     inbound::{Tunnel, Way},
     record::Shown,
     reply::{Content, Shaped, Whole},
@@ -95,9 +96,11 @@ impl Exchange {
             self.connection.pattern(origin).is_some_and(|pattern| pattern.exact().is_some())
         };
         let origin = named.filter(is_own).unwrap_or_else(|| here.clone());
-        let tunnel =
-            Tunnel { view: self.arrival.standing.view.clone(), origin, is_named: true, server_name: None };
-        let way = Arc::new(Way { view: None, tunnel: Some(tunnel) });
+        let way = Arc::new(Way {
+            peer: self.arrival.peer.clone(),
+            caller: Some(Caller::View(self.arrival.standing.view.clone())),
+            tunnel: Some(Tunnel::to(origin)),
+        });
         let responding =
             exchange::begin_with(self.arrival.shared.clone(), way, head, Upload::batched(body, arrived));
         AbortOnDropHandle::new(tokio::spawn(async { gather(responding.await).await }))

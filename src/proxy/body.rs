@@ -11,6 +11,7 @@ use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::BodyExt;
 use tokio::sync::mpsc;
 
+use super::share::Seat;
 use crate::{
     model::{Code, Outcome, Refusal},
     shape::{DecodeError, Decoder},
@@ -82,6 +83,7 @@ pub(super) async fn collect(
     mut download: Download,
     headers: &HeaderMap,
     keep_coded: bool,
+    seat: &Seat,
 ) -> Result<Collected, Refusal> {
     let too_large = || {
         Refusal::new(
@@ -90,17 +92,19 @@ pub(super) async fn collect(
         )
     };
     let mut gathered = Gathered::new(&download.size_hint()).ok_or_else(too_large)?;
+    let mut keep =
+        |data: Bytes| seat.hold(data.len()).and_then(|()| gathered.push(data).ok_or_else(too_large));
     let (mut decoder, mut coded, mut trailers) = (decoder(headers)?, Vec::new(), None);
     while !download.is_end_stream()
         && let Some(frame) = download.frame().await
     {
         match (frame.map_err(broke_off)?.into_data(), &mut decoder) {
-            (Ok(data), None) => gathered.push(data).ok_or_else(too_large)?,
+            (Ok(data), None) => keep(data)?,
             (Ok(data), Some(decoder)) => {
                 coded.extend(keep_coded.then(|| data.clone()));
                 decoder.push(data);
                 while let Some(data) = decoder.pull().map_err(undecodable)? {
-                    gathered.push(data).ok_or_else(too_large)?;
+                    keep(data)?;
                 }
             }
             (Err(frame), _) => trailers = frame.into_trailers().ok(),

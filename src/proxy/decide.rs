@@ -1,6 +1,6 @@
 //! Classifying and deciding: fetches whatever fact the policy asks for, until it gives a verdict.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use http::{Method, request::Parts};
 
@@ -17,20 +17,38 @@ use crate::{
     shape::unfence,
 };
 
+const BRAKE: Duration = Duration::from_millis(100);
+
+/// The last is the request's own target, where it follows a redirect that the call earned.
+pub(super) type Classified = (Arc<Connection>, Call, Option<Target>);
+
 impl Arrival {
-    /// The third value is the request's own target, where it follows a redirect that the call earned.
-    pub async fn classify(
-        &mut self,
-        way: &Way,
-        mut head: Parts,
-    ) -> Result<(Arc<Connection>, Call, Option<Target>), Refusal> {
-        let mut target = unfence_path(inbound::target(way, &head)?)?;
+    pub async fn classify(&mut self, way: &Way, mut head: Parts) -> Result<Classified, Refusal> {
+        let sent = inbound::target(way, &head)?;
+        self.notes.is_observed = self.live.config.policy.observes(&self.standing.view.agents);
+        let target = if self.notes.is_observed { sent } else { unfence_path(sent)? };
         self.notes.target = Some(target.clone());
         self.notes.named_version = inbound::named_version(&self.standing, &head.headers)?;
         inbound::end_to_end(&mut head.headers)?;
         if self.shared.stopping.is_cancelled() {
             return Err(Refusal::new(Code::RecordFailed, "the proxy is stopping.").then("Retry later."));
         }
+        let settled = self.peer.settle(&self.shared, &self.live, self.standing.view.agent());
+        match settled.and_then(|(share, quota)| share.seat(&quota)) {
+            Ok(seat) => self.seat = seat,
+            Err(refusal) => {
+                // Its refusal needs a record, so an agent that floods must not get that at once.
+                Box::pin(tokio::time::sleep(BRAKE)).await;
+                return Err(refusal);
+            }
+        }
+        match self.notes.is_observed {
+            true => Box::pin(self.classify_observed(head, target)).await,
+            false => self.find_operation(head, target).await,
+        }
+    }
+
+    pub async fn find_operation(&mut self, head: Parts, mut target: Target) -> Result<Classified, Refusal> {
         let earned_by = match self.take_transfer(&head.method, &target) {
             None if head.method == Method::GET && !self.upload.is_expected() => {
                 self.take_ticket(&target).await?
@@ -44,7 +62,7 @@ impl Arrival {
         let (mut connection, mut call) =
             policy.classify(agents, (head.method, target, head.headers), self.upload.is_expected())?;
         if call.has_query_in_body {
-            call.take_body(Box::pin(self.upload.read_query()).await?)?;
+            call.take_body(Box::pin(self.upload.read_query(&self.seat)).await?)?;
             self.notes.target = Some(call.target.clone());
             (connection, call) = policy.classify(agents, (call.method, call.target, call.headers), false)?;
         }
@@ -108,7 +126,8 @@ impl Exchange {
                         Verdict::Hold(ref permit, _) => (permit, true),
                     };
                     self.arrival.notes.permit(permit);
-                    let need = self.wants_body(is_held).then_some(Need::Body);
+                    let need =
+                        (!self.arrival.notes.is_observed && self.wants_body(is_held)).then_some(Need::Body);
                     match need.or_else(|| self.still_to_record(permit)) {
                         Some(need) => need,
                         None => {

@@ -11,6 +11,7 @@ use super::{
     exchange::{self, Exchange},
     inbound::{Tunnel, Way},
     link,
+    listen::Wire,
     reply::{Content, Shaped, Whole},
     send::Cleared,
     sieve::Sieve,
@@ -19,20 +20,22 @@ use super::{
 };
 use crate::{
     credential::placeholder,
+    ledger::{Limits, View},
     model::{Origin, Refusal, Scheme},
     pack::Placeholder,
     shape::{Framing, ScrubStream, Scrubber},
 };
 
 /// Whether the address is a tunnel's. One that is an HTTPS connection's too is intercepted, unless the agent
-/// has a grant on the tunnel.
-pub(super) fn is_opaque(shared: &Shared, Tunnel { view, origin, .. }: &Tunnel) -> bool {
+/// has a grant on the tunnel. With no view, it says whether that could be so for any.
+pub(super) fn is_opaque(shared: &Shared, view: Option<&View>, origin: &Origin) -> bool {
     let live = shared.live.load();
     let policy = &live.config.policy;
     let serving = |scheme| {
         let origin = Origin { scheme, ..origin.clone() };
         policy.connections.iter().filter(move |connection| connection.pattern(&origin).is_some())
     };
+    let Some(view) = view else { return serving(Scheme::Tcp).next().is_some() };
     let grants = policy.agents.get(view.agent()).map_or(&[][..], |agent| &agent.grants);
     serving(Scheme::Tcp).any(|tunnel| {
         grants.iter().any(|grant| grant.connection == tunnel.index) || serving(Scheme::Https).next().is_none()
@@ -42,11 +45,10 @@ pub(super) fn is_opaque(shared: &Shared, Tunnel { view, origin, .. }: &Tunnel) -
 /// Sends the tunnel down the request path, as a CONNECT to the root of its origin.
 pub(super) fn begin_opaque(
     shared: Arc<Shared>,
-    mut tunnel: Tunnel,
+    mut way: Way,
     client: End,
 ) -> impl Future<Output = Response<Body>> {
-    (tunnel.origin.scheme, tunnel.is_named) = (Scheme::Tcp, true);
-    let way = Way { view: None, tunnel: Some(tunnel) };
+    way.tunnel = way.tunnel.map(|tunnel| Tunnel::to(Origin { scheme: Scheme::Tcp, ..tunnel.origin }));
     let (mut head, ()) = Request::new(()).into_parts();
     head.method = Method::CONNECT;
     let mut upload = Upload::default();
@@ -55,16 +57,20 @@ pub(super) fn begin_opaque(
 }
 
 impl Exchange {
-    /// Nothing is scrubbed: no secret was sent, and holding back a tail would stall a protocol that takes turns.
     pub async fn open_tunnel(&mut self, cleared: Cleared) -> Result<Shaped, Refusal> {
+        self.join_tunnel(cleared.limits()).await
+    }
+
+    /// Nothing is scrubbed: no secret was sent, and holding back a tail would stall a protocol that takes turns.
+    pub async fn join_tunnel(&mut self, limits: Limits) -> Result<Shaped, Refusal> {
         let client =
             self.arrival.upload.upgrade.take().ok_or_else(|| Refusal::ambiguous("it is no tunnel"))?;
         let origin = &self.call.target.origin;
         let stream = self.link().client.open(origin).await.map_err(|error| link::failed(origin, error))?;
         let nothing = Arc::new(Scrubber::new(&[]));
         let outbound = Box::new(ScrubStream::new(nothing.clone(), Framing::None));
-        let source = Source::Upgraded { origin: End::Tcp(stream), client, outbound };
-        Ok(self.own_reply(cleared, Content::Stream(source, Box::new(Sieve::new(nothing, Framing::None)))))
+        let source = Source::Upgraded { origin: End::Wire(Wire::Left(stream)), client, outbound };
+        Ok(self.own_reply(limits, Content::Stream(source, Box::new(Sieve::new(nothing, Framing::None)))))
     }
 
     /// A client that refreshes its own token is handed the placeholder again.
@@ -72,21 +78,15 @@ impl Exchange {
         let stand_in = placeholder(&self.call.pack.placeholder, &self.connection.name);
         let body = Bytes::from(answer.replace(Placeholder::MARK, &stand_in));
         let mut shaped = self.own_reply(
-            cleared,
+            cleared.limits(),
             Content::Whole(Whole { source: body.clone(), shown: body, ..Whole::default() }),
         );
         shaped.head.headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
         shaped
     }
 
-    fn own_reply(&mut self, cleared: Cleared, content: Content) -> Shaped {
+    fn own_reply(&mut self, limits: Limits, content: Content) -> Shaped {
         self.arrival.notes.answered(StatusCode::OK, self.call.operation.is_plain_read());
-        Shaped {
-            head: Response::new(()).into_parts().0,
-            content,
-            limits: cleared.limits(),
-            tie: None,
-            filters: false,
-        }
+        Shaped { head: Response::new(()).into_parts().0, content, limits, tie: None, filters: false }
     }
 }

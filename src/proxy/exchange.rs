@@ -10,7 +10,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use http::{Method, Request, Response, request::Parts};
+use http::{HeaderValue, Method, Request, Response, header::CONNECTION, request::Parts};
 use hyper::body::Incoming;
 
 use super::{
@@ -18,16 +18,18 @@ use super::{
     body::Body,
     feedback,
     graphql::Screen,
-    inbound::{self, Way},
+    identify::{Peer, identify},
+    inbound::Way,
     link::Link,
     live::Live,
     notes::Notes,
     record::Shown,
+    share::Seat,
     upload::Upload,
 };
 use crate::{
     ledger::Standing,
-    model::{Code, Origin, Refusal, Target, Text},
+    model::{Code, Origin, Refusal, Scheme, Target, Text},
     pack::{Call, Protocol},
     policy::{Connection, Verdict},
 };
@@ -42,6 +44,8 @@ pub(super) struct Arrival {
     pub notes: Notes,
     pub upload: Upload,
     pub client: Client,
+    pub peer: Arc<Peer>,
+    pub seat: Seat,
 }
 
 /// A request whose operation is known too.
@@ -63,18 +67,20 @@ async fn respond(
     client: Client,
 ) -> Response<Body> {
     let _under_way = shared.under_way.token();
-    let standing = match inbound::identify(&shared, &way, &head.headers).await {
+    let standing = match identify(&shared, &way, &head.headers).await {
         Ok(standing) => standing,
-        Err(refusal) => return upload.discard(feedback::unidentified(&refusal, way.tunnel.is_some())),
+        Err(refusal) => return upload.discard(feedback::unidentified(&shared, &way, &refusal)),
     };
-    let (live, receipt) = (shared.live.load_full(), new_receipt());
-    let mut arrival = Arrival { shared, live, standing, receipt, notes: Notes::new(&head), upload, client };
+    let (live, receipt, notes) = (shared.live.load_full(), new_receipt(), Notes::new(&head));
+    let (peer, seat) = (way.peer.clone(), Seat::default());
+    let mut arrival = Arrival { shared, live, standing, receipt, notes, upload, client, peer, seat };
 
     let mut exchange = match arrival.classify(&way, head).await {
         Ok((connection, call, redirect)) => Exchange { arrival, connection, call, redirect, screen: None },
         Err(refusal) => return Box::pin(arrival.refuse(None, refusal)).await,
     };
-    match exchange.run().await {
+    let is_last = exchange.arrival.shared.is_draining.load(Ordering::Relaxed);
+    let mut response = match exchange.run().await {
         Ok(Shown::Whole(response)) => response,
         Ok(Shown::Stream(response, stream)) => {
             exchange.arrival.shared.under_way.clone().spawn(exchange.relay(stream));
@@ -85,12 +91,19 @@ async fn respond(
             refusal.part.into_iter().for_each(|at| call.lead_with(at));
             Box::pin(arrival.refuse(Some((&connection, &call)), refusal)).await
         }
+    };
+    if is_last && way.tunnel.as_ref().is_none_or(|tunnel| tunnel.origin.scheme != Scheme::Tcp) {
+        response.headers_mut().entry(CONNECTION).or_insert(HeaderValue::from_static("close"));
     }
+    response
 }
 
 impl Exchange {
     /// Each step needs what the one before it returns, so none can be skipped.
     async fn run(&mut self) -> Result<Shown, Refusal> {
+        if self.arrival.notes.is_observed {
+            return Box::pin(self.observe()).await;
+        }
         self.refuse_leak_in_head()?;
         self.refuse_foreign_upload()?;
         if self.arrival.upload.batched_at.is_some() {

@@ -5,7 +5,7 @@ use hyper::ext::ReasonPhrase;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{body::Body, exchange::Arrival};
+use super::{Shared, body::Body, exchange::Arrival, inbound::Way};
 use crate::{
     model::{Code, Outcome, Refusal},
     pack::{Call, Pack, Protocol},
@@ -143,10 +143,16 @@ fn filled(form: &Value, code: Code, message: &str) -> Value {
     }
 }
 
-/// A tunnel's view never opens again, so its client must connect anew to present another token.
-pub(super) fn unidentified(refusal: &Refusal, in_tunnel: bool) -> Response<Body> {
+/// For a request that has no view, and so no record. A tunnel's client must connect anew to present another token.
+pub(super) fn unidentified(shared: &Shared, way: &Way, refusal: &Refusal) -> Response<Body> {
+    tracing::debug!(
+        client = way.peer.evidence.address.map(tracing::field::display),
+        "not served: {}",
+        refusal.reason
+    );
+    shared.count("", "refused", Some(refusal.code), None);
     let mut response = response(refusal, None, None);
-    if in_tunnel {
+    if way.tunnel.is_some() {
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
     response

@@ -16,7 +16,7 @@ impl Exchange {
         remove_hop_by_hop(&mut head.headers);
         // It would invite the client to go around the proxy.
         head.headers.remove(header::ALT_SVC);
-        if self.connection.login == Login::Injected {
+        if self.connection.login == Login::Injected && !self.arrival.notes.is_observed {
             head.headers.remove(header::SET_COOKIE);
         }
         scrub_headers(&mut head.headers, secrets);

@@ -123,7 +123,7 @@ impl Exchange {
         // A batch waits once, not once for each of its parts.
         let since = self.arrival.upload.batched_at.unwrap_or_else(Instant::now);
         let deadline = since + self.arrival.live.config.settings.approval_wait;
-        while Instant::now() < deadline && !self.arrival.shared.stopping.is_cancelled() {
+        while Instant::now() < deadline && !self.arrival.shared.draining.is_cancelled() {
             sleep_until(deadline.min(Instant::now() + POLL)).await;
             match self.held(request, target).await? {
                 Held::Approved(approval) => return Ok(Some(approval)),
@@ -172,12 +172,13 @@ impl Exchange {
     }
 }
 
+pub(super) fn awaiting(why: &str) -> Refusal {
+    Refusal::new(Code::ApprovalPending, format!("this request waits for a person's approval, because {why}."))
+}
+
 fn pending(id: &Text, why: &str) -> Refusal {
-    let mut refusal = Refusal::new(
-        Code::ApprovalPending,
-        format!("this request waits for a person's approval, because {why}."),
-    )
-    .then(format!("Send the same request again once the operator has run `viewgate approve {id}`."));
+    let mut refusal = awaiting(why)
+        .then(format!("Send the same request again once the operator has run `viewgate approve {id}`."));
     refusal.approval = Some(id.to_string());
     refusal
 }

@@ -1,34 +1,62 @@
-//! What the proxy does with no request behind it: following the config, tidying and signing.
+//! What the proxy does with no request behind it: following the config, tidying, signing and pruning.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use super::Shared;
-use crate::{config::Stamp, ledger::Level};
+use crate::ledger::Level;
 
 const TICK: Duration = Duration::from_millis(100);
 /// Tidying and signing wait for the disk, and every request waits with them.
 const TICKS_PER_CHECKPOINT: u32 = 20;
 
-pub(super) async fn run(shared: Arc<Shared>, loaded: Stamp) {
-    let work = async { tokio::join!(follow_config(&shared, loaded), keep_ledger(&shared)) };
+/// Retention looks this many times in its period, and at least once an hour.
+const PRUNINGS: u32 = 10;
+
+pub(super) async fn run(shared: Arc<Shared>) {
+    let work = async { tokio::join!(follow_config(&shared), keep_ledger(&shared)) };
     shared.stopping.run_until_cancelled(work).await;
 }
 
-async fn follow_config(shared: &Shared, mut loaded: Stamp) {
-    let mut last = None;
+async fn follow_config(shared: &Shared) {
+    let (mut last, mut tried) = (None, None);
     loop {
         tokio::time::sleep(TICK).await;
-        let now = shared.home.stamp();
+        let live = shared.live.load_full();
+        let now = (shared.home.stamp(), live.stamp.again());
+        let is_loaded = (&now.0, &now.1) == (&live.config.stamp, &live.stamp);
         // A file that is still being written may be valid, and yet lack its last `deny`.
-        if now == loaded || last.as_ref() != Some(&now) {
-            last = Some(now);
+        if last.replace(now) != last || is_loaded || tried == last {
             continue;
         }
-        loaded = now;
+        tried.clone_from(&last);
         if let Err(error) = shared.reload().await {
             tracing::error!("the config has changed, but the last good one stays in use:\n{error}");
         }
     }
+}
+
+pub(super) async fn retain(shared: Arc<Shared>) {
+    let work = async {
+        let mut last: Option<Instant> = None;
+        loop {
+            tokio::time::sleep(TICK * 10).await;
+            let config = shared.live.load().config.clone();
+            let Some(period) = config.settings.retention else { continue };
+            if last.is_some_and(|last| last.elapsed() < (period / PRUNINGS).min(Duration::from_hours(1))) {
+                continue;
+            }
+            last = Some(Instant::now());
+            match shared.ledger.prune(period, config.settings.export_names(), "retention".into()).await {
+                Ok(0) => {}
+                Ok(records) => tracing::info!(records, "pruned the ledger"),
+                Err(error) => tracing::warn!("can't prune the ledger: {error}"),
+            }
+        }
+    };
+    shared.stopping.run_until_cancelled(work).await;
 }
 
 async fn keep_ledger(shared: &Shared) {

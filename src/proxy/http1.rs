@@ -14,8 +14,9 @@ use hyper::{body::Incoming, rt, server::conn::http1::Builder, service::service_f
 use hyper_util::rt::TokioIo;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    time::{Instant, sleep, timeout_at},
+    time::{Instant, sleep, timeout, timeout_at},
 };
+use tokio_util::sync::CancellationToken;
 
 use super::{
     body::Body,
@@ -27,9 +28,13 @@ pub(super) const IDLE: Duration = Duration::from_secs(10 * 60);
 pub(super) const MAX_HEAD: usize = 64 << 10;
 /// A connection is put to rest after one or two of these with no request.
 const PAUSE: Duration = Duration::from_millis(50);
+const LINGER: Duration = Duration::from_secs(1);
 
-pub(super) async fn serve<T, F>(mut socket: Socket<T>, respond: impl Fn(Request<Incoming>) -> F)
-where
+pub(super) async fn serve<T, F>(
+    mut socket: Socket<T>,
+    draining: &CancellationToken,
+    respond: impl Fn(Request<Incoming>) -> F,
+) where
     T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     F: Future<Output = Response<Body>>,
 {
@@ -41,11 +46,27 @@ where
             (served, deadline) = (watch.served(), Instant::now() + IDLE);
         }
         socket = resting;
-        if Instant::now() >= deadline
-            || !matches!(timeout_at(deadline, socket.await_more()).await, Ok(Ok(())))
-        {
+        let more = timeout_at(deadline, socket.await_more());
+        // A client that has just connected is about to ask, and would not try again elsewhere.
+        let more = match served {
+            0 => Box::pin(unless_drained(draining, more)).await,
+            _ => draining.run_until_cancelled(more).await,
+        };
+        if Instant::now() >= deadline || !matches!(more, Some(Ok(Ok(())))) {
             return;
         }
+    }
+}
+
+/// Gives up on `work` a moment after a drain has begun.
+pub(super) async fn unless_drained<T>(
+    draining: &CancellationToken,
+    work: impl Future<Output = T>,
+) -> Option<T> {
+    let mut work = pin!(work);
+    match draining.run_until_cancelled(work.as_mut()).await {
+        None => timeout(LINGER, work).await.ok(),
+        done => done,
     }
 }
 

@@ -1,57 +1,45 @@
-//! The first two steps: whose request it is, and what it is for.
+//! The second step: what a request is for.
 
 use std::sync::Arc;
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use http::{
     HeaderMap, HeaderName, HeaderValue, Method,
-    header::{CONNECTION, CONTENT_LENGTH, EXPECT, HOST, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING, UPGRADE},
+    header::{CONNECTION, CONTENT_LENGTH, EXPECT, HOST, TE, TRANSFER_ENCODING, UPGRADE},
     request::Parts,
     uri::PathAndQuery,
 };
 use smallvec::SmallVec;
 
-use super::{Shared, feedback};
+use super::{
+    feedback,
+    identify::{Caller, Peer},
+};
 use crate::{
-    ledger::{Level, Standing, View, Who},
-    model::{Code, Digest, Origin, Refusal, Scheme, Target},
+    ledger::Standing,
+    model::{Origin, Refusal, Scheme, Target},
 };
 
 /// How a connection reached the request path.
 pub(super) struct Way {
-    /// The view of every client of its listener.
-    pub view: Option<Arc<View>>,
+    pub peer: Arc<Peer>,
+    /// `None` where each request says whose it is.
+    pub caller: Option<Caller>,
     pub tunnel: Option<Tunnel>,
 }
 
 pub(super) struct Tunnel {
-    pub view: Arc<View>,
     pub origin: Origin,
     /// The client has named the host. Otherwise it only follows from the address that was dialled.
     pub is_named: bool,
+    /// Otherwise the client dialled the proxy itself, as when DNS sent it here, and only `Host` can tell.
+    pub knows_port: bool,
     pub server_name: Option<String>,
 }
 
-/// Asks the ledger each time, so a view that another process closed is closed at once.
-pub(super) async fn identify(shared: &Shared, way: &Way, headers: &HeaderMap) -> Result<Standing, Refusal> {
-    let who = match way.tunnel.as_ref().map(|tunnel| &tunnel.view).or(way.view.as_ref()) {
-        Some(view) => Who::View(view.clone()),
-        None => Who::Token(
-            token(headers)
-                .ok_or_else(|| Refusal::new(Code::Unidentified, "the request has no proxy token."))?,
-        ),
-    };
-    Ok(shared.ledger.run(Level::Read, move |books| books.standing(&who)).await?)
-}
-
-/// A Basic password, or a Bearer token.
-fn token(headers: &HeaderMap) -> Option<Digest> {
-    let (scheme, value) = headers.get(PROXY_AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    if scheme.eq_ignore_ascii_case("bearer") {
-        return Some(Digest::of(value.trim().as_bytes()));
+impl Tunnel {
+    pub fn to(origin: Origin) -> Self {
+        Self { origin, is_named: true, knows_port: true, server_name: None }
     }
-    let pair = STANDARD.decode(value.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
-    pair.rsplit(|&byte| byte == b':').find(|part| !part.is_empty()).map(Digest::of)
 }
 
 /// CONNECT, SNI, the request's target and `Host` must all name one origin.
@@ -66,12 +54,15 @@ pub(super) fn target(way: &Way, head: &Parts) -> Result<Target, Refusal> {
         _ => None,
     };
     let origin = match (&way.tunnel, written) {
-        (Some(tunnel), _) if tunnel.is_named => tunnel.origin.clone(),
-        (Some(Tunnel { origin, .. }), _) => {
+        (Some(tunnel), _) if tunnel.is_named && tunnel.knows_port => tunnel.origin.clone(),
+        (Some(Tunnel { origin, is_named, knows_port, .. }), _) => {
             let named =
                 written.map(|(_, authority)| authority).or_else(|| head.headers.get(HOST)?.to_str().ok());
             let named = named.and_then(|authority| Origin::from_authority(origin.scheme, authority).ok());
-            Origin { host: named.map_or_else(|| origin.host.clone(), |named| named.host), ..*origin }
+            let named = named.as_ref().unwrap_or(origin);
+            let (host, port) =
+                (if *is_named { origin } else { named }, if *knows_port { origin } else { named });
+            Origin { host: host.host.clone(), port: port.port, ..*origin }
         }
         (None, Some((scheme, authority))) => {
             Origin::from_authority(scheme, authority).map_err(Refusal::ambiguous)?

@@ -8,7 +8,6 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::server::Acceptor;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite},
-    net::TcpStream,
     time::timeout,
 };
 use tokio_rustls::LazyConfigAcceptor;
@@ -17,7 +16,9 @@ use super::{
     Shared, exchange,
     framing::Socket,
     http1::{self, IDLE, MAX_HEAD},
-    inbound::{Tunnel, Way},
+    identify::Caller,
+    inbound::Way,
+    listen::Wire,
 };
 use crate::model::{Host, Scheme};
 
@@ -26,20 +27,17 @@ const HANDSHAKE: Duration = Duration::from_secs(60);
 const MAX_STREAMS: u32 = 1024;
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 
-/// `first` is what has been read of `stream` already.
-pub(super) async fn intercept(shared: Arc<Shared>, tunnel: Tunnel, stream: TcpStream, first: BytesMut) {
-    if let Ok(Err(error)) = timeout(HANDSHAKE, open(shared, tunnel, stream, first)).await {
+/// `way` has a tunnel, and `first` is what has been read of `stream` already.
+pub(super) async fn intercept(shared: Arc<Shared>, way: Way, stream: Wire, first: BytesMut) {
+    let opening = timeout(HANDSHAKE, open(&shared, way, stream, first));
+    if let Some(Ok(Err(error))) = http1::unless_drained(&shared.draining, opening).await {
         tracing::debug!("a tunnel did not open: {error}");
     }
 }
 
 /// Serves in a task of its own, so that an idle tunnel doesn't keep the memory of its handshake.
-async fn open(
-    shared: Arc<Shared>,
-    mut tunnel: Tunnel,
-    mut stream: TcpStream,
-    mut first: BytesMut,
-) -> io::Result<()> {
+async fn open(shared: &Arc<Shared>, mut way: Way, mut stream: Wire, mut first: BytesMut) -> io::Result<()> {
+    let Some(tunnel) = &mut way.tunnel else { return Ok(()) };
     while first.len() < 4 {
         first.reserve(2048);
         if stream.read_buf(&mut first).await? == 0 {
@@ -50,7 +48,7 @@ async fn open(
     let socket = Socket::new(stream, first.freeze());
     if !is_tls {
         tunnel.origin.scheme = Scheme::Http;
-        tokio::spawn(serve_tunnel(shared, tunnel, socket, is_http2));
+        tokio::spawn(serve_tunnel(shared.clone(), way, socket, is_http2));
         return Ok(());
     }
 
@@ -62,7 +60,7 @@ async fn open(
         tunnel.origin.host = host;
     }
     let host = &tunnel.origin.host;
-    let config = shared.authority.server_config(host).map_err(|error| {
+    let config = shared.live.load().authority.server_config(host).map_err(|error| {
         tracing::error!("can't issue a certificate for {host}: {error}");
         io::Error::other(error)
     })?;
@@ -70,25 +68,30 @@ async fn open(
         if let Some(rustls::Error::AlertReceived(alert)) =
             error.get_ref().and_then(|inner| inner.downcast_ref())
         {
-            let view = &tunnel.view.id;
+            let client = match (&way.caller, way.peer.evidence.address) {
+                (Some(Caller::View(view)), _) => format!("of {}", view.id),
+                (_, address) => {
+                    format!("at {}", address.map_or("an unknown address".into(), |ip| ip.to_string()))
+                }
+            };
             tracing::warn!(
-                "a client of {view} refused our certificate for {host} ({alert:?}): does it trust the CA?"
+                "a client {client} refused our certificate for {host} ({alert:?}): does it trust the CA?"
             );
         }
     })?;
     let is_http2 = tls.get_ref().1.alpn_protocol() == Some(b"h2");
-    tokio::spawn(serve_tunnel(shared, tunnel, Box::new(tls), is_http2));
+    tokio::spawn(serve_tunnel(shared.clone(), way, Box::new(tls), is_http2));
     Ok(())
 }
 
-async fn serve_tunnel<T>(shared: Arc<Shared>, tunnel: Tunnel, stream: T, is_http2: bool)
+async fn serve_tunnel<T>(shared: Arc<Shared>, way: Way, stream: T, is_http2: bool)
 where
     T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
-    let way = Arc::new(Way { view: None, tunnel: Some(tunnel) });
-    let respond = move |request| exchange::begin(shared.clone(), way.clone(), request);
+    let way = Arc::new(way);
+    let respond = |request| exchange::begin(shared.clone(), way.clone(), request);
     if !is_http2 {
-        return http1::serve(Socket::new(stream, Bytes::new()), respond).await;
+        return http1::serve(Socket::new(stream, Bytes::new()), &shared.draining, respond).await;
     }
     let service = service_fn(move |request| {
         let response = respond(request);
@@ -99,7 +102,15 @@ where
     builder.max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HEAD as u32);
     // Room beyond one stream's window, so that a request whose body waits doesn't block the others.
     builder.initial_stream_window_size(1 << 20).initial_connection_window_size(16 << 20);
-    if let Err(error) = Box::pin(builder.serve_connection(TokioIo::new(stream), service)).await {
+    let mut connection = Box::pin(builder.serve_connection(TokioIo::new(stream), service));
+    let ended = match shared.draining.run_until_cancelled(connection.as_mut()).await {
+        Some(ended) => ended,
+        None => {
+            connection.as_mut().graceful_shutdown();
+            connection.await
+        }
+    };
+    if let Err(error) = ended {
         tracing::debug!("a tunnel ended: {error}");
     }
 }

@@ -13,7 +13,7 @@ use http::{
 };
 use parking_lot::Mutex;
 
-use super::{body, lookup::Answers};
+use super::{body, lookup::Answers, share::Seat};
 use crate::{
     config::Access,
     credential::{Credential, Keyring, Outgoing, Owner, Secret, Sources, present},
@@ -253,7 +253,7 @@ impl Link {
             self.answered(head.status);
             let body = match *method {
                 Method::HEAD => Bytes::new(),
-                _ => body::collect(download, &head.headers, false).await?.decoded,
+                _ => body::collect(download, &head.headers, false, Seat::nobodys()).await?.decoded,
             };
             Ok(Fetched { status: head.status, headers: head.headers, body })
         };

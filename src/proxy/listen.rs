@@ -1,29 +1,39 @@
-//! The ways in: absolute-form requests, CONNECT, and connections that were meant for the origin itself.
+//! Listeners: taking a connection, and learning what can be known of its client before it asks for anything.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
-use bytes::{Bytes, BytesMut};
-use http::{Method, Request, Response};
-use hyper::body::Incoming;
-use hyper_util::rt::TokioIo;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use parking_lot::Mutex;
+use tokio::{
+    net::{TcpListener, TcpSocket, TcpStream},
+    time::timeout,
+};
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tokio_util::either::Either;
 
 use super::{
-    Shared,
-    body::Body,
-    detour, exchange, feedback,
-    framing::Socket,
-    http1,
-    inbound::{self, Tunnel, Way},
-    intercept::intercept,
-    stream::End,
+    Shared, balancer, entrance,
+    identify::{Caller, Peer},
+    inbound::{Tunnel, Way},
 };
 use crate::{
     ledger::View,
-    model::{Host, Origin, Refusal, Scheme},
+    model::{Host, Origin, Scheme},
+    policy::Evidence,
+    tls,
 };
 
-/// How the clients of a listener come to it.
+/// For a balancer's header and a listener's own TLS handshake.
+const GREETING: Duration = Duration::from_secs(10);
+
+/// A client's connection, inside the listener's own TLS if that has any.
+pub(super) type Wire = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+
+/// How the clients of one view's own listener come to it.
 #[derive(Clone)]
 pub enum Entrance {
     /// They know that it is a proxy.
@@ -31,6 +41,14 @@ pub enum Entrance {
     /// They dialled the origin itself. This gives the host that the dialled address stands for; a name in
     /// the TLS handshake or in `Host` wins over it.
     Transparent(Arc<dyn Fn(SocketAddr) -> Host + Send + Sync>),
+}
+
+#[derive(Clone)]
+pub(super) enum Door {
+    /// Only this view's agent can reach it.
+    Of(Arc<View>, Entrance),
+    /// The config's listener at this position, with `listen` first.
+    Configured(usize),
 }
 
 pub(super) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
@@ -43,30 +61,32 @@ pub(super) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(4096)
 }
 
-/// With `admitted`, every client is of that view.
-pub(super) async fn accept(
-    shared: Arc<Shared>,
-    listener: TcpListener,
-    admitted: Option<(Arc<View>, Entrance)>,
-) {
-    while let Some(accepted) = shared.stopping.run_until_cancelled(listener.accept()).await {
-        let shared = shared.clone();
-        match (accepted, admitted.clone()) {
-            (Ok((stream, _)), Some((view, Entrance::Transparent(host)))) => {
-                let Ok(dialled) = stream.local_addr() else { continue };
-                let origin = Origin { scheme: Scheme::Https, host: host(dialled), port: dialled.port() };
-                let tunnel = Tunnel { view, origin, is_named: false, server_name: None };
-                if detour::is_opaque(&shared, &tunnel) {
-                    tokio::spawn(detour::begin_opaque(shared, tunnel, End::Tcp(stream)));
-                } else {
-                    tokio::spawn(intercept(shared, tunnel, stream, BytesMut::new()));
-                }
+pub(super) async fn accept(shared: Arc<Shared>, listener: TcpListener, door: Door) {
+    let Ok(own) = listener.local_addr() else { return };
+    while let Some((stream, client)) = shared.draining.run_until_cancelled(next_client(&listener)).await {
+        let (shared, door, open) = (shared.clone(), door.clone(), shared.connections.token());
+        let evidence = Evidence { address: Some(client.ip().to_canonical()), ..Evidence::default() };
+        let peer =
+            Peer { evidence, is_private: own.ip().is_loopback(), place: Mutex::default(), _open: open };
+        tokio::spawn(async move {
+            let greeted = match door {
+                Door::Of(view, entrance) => admit(stream, peer, view, &entrance),
+                Door::Configured(position) => greet(&shared, stream, peer, position).await,
+            };
+            match greeted {
+                Ok((wire, way)) => entrance::serve(shared, way, wire).await,
+                Err(error) => tracing::debug!("a connection from {client} did not open: {error}"),
             }
-            (Ok((stream, _)), admitted) => {
-                drop(tokio::spawn(serve_client(shared, stream, admitted.map(|(view, _)| view))))
-            }
-            (Err(error), _) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-            (Err(error), _) => {
+        });
+    }
+}
+
+pub(super) async fn next_client(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok(accepted) => return accepted,
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) => {
                 // Most likely the descriptors are used up, and only connections that end can help.
                 tracing::warn!("can't accept a connection: {error}");
                 tokio::time::sleep(Duration::from_millis(100)).await;
@@ -75,41 +95,79 @@ pub(super) async fn accept(
     }
 }
 
-async fn serve_client(shared: Arc<Shared>, stream: TcpStream, view: Option<Arc<View>>) {
-    let way = Arc::new(Way { view, tunnel: None });
-    let respond = |request: Request<Incoming>| {
-        let (shared, way) = (shared.clone(), way.clone());
-        async move {
-            match *request.method() {
-                Method::CONNECT => connect(shared, &way, request)
-                    .await
-                    .unwrap_or_else(|refusal| feedback::response(&refusal, None, None)),
-                _ => exchange::begin(shared, way, request).await,
-            }
+fn admit(stream: TcpStream, peer: Peer, view: Arc<View>, entrance: &Entrance) -> io::Result<(Wire, Way)> {
+    let tunnel = match entrance {
+        Entrance::Transparent(host) => {
+            stream.local_addr().map(|dialled| Some(toward(host(dialled), dialled.port())))?
         }
+        Entrance::Explicit => None,
     };
-    http1::serve(Socket::new(stream, Bytes::new()), respond).await;
+    Ok((Wire::Left(stream), Way { peer: Arc::new(peer), caller: Some(Caller::View(view)), tunnel }))
 }
 
-/// Accepts any host, with no DNS lookup: clients hide the body of a failed CONNECT, so refusals go inside.
-async fn connect(
-    shared: Arc<Shared>,
-    way: &Way,
-    mut request: Request<Incoming>,
-) -> Result<Response<Body>, Refusal> {
-    let view = inbound::identify(&shared, way, request.headers()).await?.view;
-    let authority = request.uri().authority().map_or("", |authority| authority.as_str());
-    let origin = Origin::from_authority(Scheme::Https, authority).map_err(Refusal::ambiguous)?;
-    let tunnel = Tunnel { view, origin, is_named: true, server_name: None };
-    let upgrade = hyper::upgrade::on(&mut request);
-    if detour::is_opaque(&shared, &tunnel) {
-        return Ok(detour::begin_opaque(shared, tunnel, End::Upgrade(upgrade)).await);
+async fn greet(
+    shared: &Shared,
+    mut stream: TcpStream,
+    mut peer: Peer,
+    position: usize,
+) -> io::Result<(Wire, Way)> {
+    let gate = shared.live.load().gates.get(position).cloned().ok_or(io::ErrorKind::NotFound)?;
+    let mut dialled = None;
+    if peer.evidence.address.is_some_and(|from| gate.listener.balancers.iter().any(|net| net.contains(&from)))
+    {
+        let ends = Box::pin(timeout(GREETING, balancer::read_header(&mut stream))).await??;
+        (peer.evidence.address, dialled) = ends.map(|(from, to)| (from.to_canonical(), to)).unzip();
+        peer.is_private &= peer.evidence.address.is_none_or(|address| address.is_loopback());
     }
-    tokio::spawn(async move {
-        if let Ok(Ok(parts)) = upgrade.await.map(|upgraded| upgraded.downcast::<TokioIo<Socket<TcpStream>>>())
-        {
-            intercept(shared, tunnel, parts.io.into_inner().into_inner(), parts.read_buf.into()).await;
+    if let Some(address) = peer.evidence.address.filter(|_| !peer.is_private) {
+        let place = shared.shares.stranger(address);
+        peer.place =
+            Mutex::new(Some(place.ok_or_else(|| io::Error::other("it has too many that are no agent's"))?));
+    }
+    if gate.listener.is_transparent {
+        let local = stream.local_addr()?;
+        let redirected = original_destination(&stream, local).filter(|original| !is_same(*original, local));
+        let address = dialled.or(redirected).unwrap_or(local);
+        let tunnel = toward(Host::Ip(address.ip().to_canonical()), address.port());
+        let tunnel = Tunnel { knows_port: dialled.is_none() && redirected.is_some(), ..tunnel };
+        let caller = Caller::automatic(peer.evidence.clone(), None);
+        return Ok((
+            Wire::Left(stream),
+            Way { peer: Arc::new(peer), caller: Some(caller), tunnel: Some(tunnel) },
+        ));
+    }
+    let wire = match &gate.tls {
+        Some(config) => {
+            let tls = Box::pin(timeout(GREETING, TlsAcceptor::from(config.clone()).accept(stream))).await??;
+            let shown = tls.get_ref().1.peer_certificates().and_then(<[_]>::first);
+            (peer.evidence.names, peer.is_private) = (shown.map(tls::names).unwrap_or_default(), true);
+            Wire::Right(Box::new(tls))
         }
-    });
-    Ok(Response::new(Body::empty()))
+        None => Wire::Left(stream),
+    };
+    Ok((wire, Way { peer: Arc::new(peer), caller: None, tunnel: None }))
+}
+
+fn toward(host: Host, port: u16) -> Tunnel {
+    Tunnel { is_named: false, ..Tunnel::to(Origin { scheme: Scheme::Https, host, port }) }
+}
+
+fn is_same(one: SocketAddr, other: SocketAddr) -> bool {
+    (one.ip().to_canonical(), one.port()) == (other.ip().to_canonical(), other.port())
+}
+
+/// What the client dialled, where netfilter has rewritten that.
+#[cfg(target_os = "linux")]
+fn original_destination(stream: &TcpStream, local: SocketAddr) -> Option<SocketAddr> {
+    let socket = socket2::SockRef::from(stream);
+    let original = match local.ip().to_canonical() {
+        IpAddr::V4(_) => socket.original_dst_v4(),
+        IpAddr::V6(_) => socket.original_dst_v6(),
+    };
+    original.ok()?.as_socket()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn original_destination(_: &TcpStream, _: SocketAddr) -> Option<SocketAddr> {
+    None
 }

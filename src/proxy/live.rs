@@ -2,29 +2,85 @@
 
 use std::sync::Arc;
 
-use super::{StartError, link::Link, shaping::Shapes};
+use foldhash::HashMap;
+use rustls::ServerConfig;
+
+use super::{
+    StartError,
+    errand::{Errand, way_out},
+    link::Link,
+    shaping::Shapes,
+    workload::Checker,
+};
 use crate::{
-    config::{Config, Home},
+    config::{Config, Home, Listener, Stamp},
     credential::{Keyring, Sources},
     model::Text,
-    tls::{Authority, TlsError, Trust},
-    upstream::Dialer,
+    tls::{Authority, Identity, TlsError, Trust, listener_config},
+    upstream::{Client, Dialer, Rules},
 };
 
 pub(super) struct Live {
     pub config: Arc<Config>,
+    pub authority: Authority,
     /// By the index of their connection.
     pub links: Vec<Link>,
     pub shapes: Shapes,
+    /// One for each listener that is open.
+    pub gates: Vec<Arc<Gate>>,
+    pub issuers: Vec<Checker>,
+    /// One for each export.
+    pub errands: Vec<Errand>,
+    /// For each observed agent, its way to origins that have no connection.
+    pub observers: HashMap<Text, Client>,
+    /// Of the certificates and keys, before they were read.
+    pub stamp: Stamp,
+}
+
+/// A listener's settings, which can change while its socket stays open.
+pub(super) struct Gate {
+    pub listener: Listener,
+    pub tls: Option<Arc<ServerConfig>>,
+}
+
+impl Gate {
+    fn new(listener: &Listener) -> Result<Arc<Self>, TlsError> {
+        let tls = listener
+            .tls
+            .as_ref()
+            .map(|tls| listener_config(Identity::read(&tls.cert, &tls.key)?, tls.client_ca.as_deref()));
+        Ok(Arc::new(Self { listener: listener.clone(), tls: tls.transpose()? }))
+    }
 }
 
 impl Live {
+    /// `listeners` are those whose sockets are, or will be, open.
     pub fn new(
-        config: Config,
+        (home, config): (&Home, Config),
+        listeners: &[Listener],
         dialer: &Arc<Dialer>,
         keyring: &Arc<Keyring>,
         sources: &Sources,
     ) -> Result<Self, TlsError> {
+        let own = listeners.iter().flat_map(|listener| &listener.tls);
+        let own = own.flat_map(|tls| [&tls.cert, &tls.key].into_iter().chain(&tls.client_ca)).cloned();
+        let stamp = Stamp::of(own.chain(Authority::files(&home.certs())));
+        let authority = Authority::load(&home.certs())?;
+        dialer.trust.exclude(&authority);
+
+        let settings = &config.settings;
+        let errand = |remote| Errand::new(dialer, settings, remote);
+        let issuers =
+            settings.issuers.iter().map(|issuer| Ok(Checker::new(issuer.clone(), errand(&issuer.remote)?)));
+        let issuers = issuers.collect::<Result<_, TlsError>>()?;
+        let errands =
+            settings.exports.iter().map(|export| errand(&export.remote)).collect::<Result<_, _>>()?;
+        let observers = config.policy.agents.iter().filter_map(|(name, agent)| {
+            let rules = Rules { addresses: agent.observed.clone()?, ..way_out(settings) };
+            Some((name.clone(), Client::new(dialer.clone(), rules)))
+        });
+        let (observers, gates) =
+            (observers.collect(), listeners.iter().map(Gate::new).collect::<Result<_, _>>()?);
         let links = links(&config, dialer, keyring, sources)?;
         for link in &links {
             if let Some(Err(why)) = link.credential.as_ref().map(|credential| credential.survey()) {
@@ -34,7 +90,17 @@ impl Live {
                 );
             }
         }
-        Ok(Self { config: Arc::new(config), links, shapes: Shapes::default() })
+        Ok(Self {
+            config: Arc::new(config),
+            authority,
+            links,
+            shapes: Shapes::default(),
+            gates,
+            issuers,
+            errands,
+            observers,
+            stamp,
+        })
     }
 }
 

@@ -1,5 +1,7 @@
 //! What each step of the request path has found, kept for the receipt.
 
+use std::time::Instant;
+
 use http::{Method, StatusCode, request::Parts};
 use serde::Serialize;
 
@@ -9,7 +11,7 @@ use super::{
 };
 use crate::{
     ledger::{Approval, Settlement},
-    model::{Outcome, Target, Text},
+    model::{Outcome, Refusal, Target, Text},
     policy::{Graded, Permit},
 };
 
@@ -39,6 +41,11 @@ pub(super) struct Notes {
     pub outcome: Outcome,
     /// Its receipt has been written.
     pub recorded: bool,
+    pub began: Instant,
+    /// Its agent is in observe mode.
+    pub is_observed: bool,
+    /// What would have stopped it otherwise.
+    pub would_be: Option<Refusal>,
 }
 
 #[derive(Clone, Serialize)]
@@ -70,6 +77,9 @@ impl Notes {
             status: None,
             outcome: Outcome::NoImpact,
             recorded: false,
+            began: Instant::now(),
+            is_observed: false,
+            would_be: None,
         }
     }
 

@@ -1,21 +1,21 @@
 //! Tells someone that a request is held.
 
-use std::{path::Path, process::Stdio, sync::Arc, time::Duration};
+use std::{path::Path, process::Stdio, sync::Arc};
 
-use http::{HeaderValue, Method, Request, header};
 use serde::Serialize;
 use tokio::{io::AsyncWriteExt, process::Command};
 
-use super::{Shared, link::own_headers, live::Live};
+use super::{
+    Shared,
+    errand::{Errand, TIMEOUT},
+    live::Live,
+};
 use crate::{
-    config::{Notify, SecretSource},
+    config::{Notify, Remote},
     credential::search_path,
     ledger::Summary,
-    model::Target,
-    upstream::{BoxError, Client, Dialer, Parent, Payload, Repeat, Rules},
+    upstream::BoxError,
 };
-
-const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Serialize)]
 struct Notice<'a> {
@@ -42,7 +42,10 @@ pub(super) fn send(shared: &Shared, live: &Arc<Live>, approval: &str, view: &str
         let sent = tokio::time::timeout(TIMEOUT, async {
             match &notify {
                 Notify::Command(words) => run(words, &folder, &live, &approval, &notice).await,
-                Notify::Webhook(target) => post(target, &live, dialer, notice.clone()).await,
+                Notify::Webhook(target) => {
+                    let errand = Errand::new(&dialer, &live.config.settings, &Remote::default())?;
+                    errand.post(target, "application/json", notice.clone()).await
+                }
             }
         });
         if let Err(error) = sent.await.unwrap_or_else(|late| Err(late.into())) {
@@ -70,10 +73,8 @@ async fn run(
         .stdin(Stdio::piped())
         .stdout(Stdio::null())
         .kill_on_drop(true);
-    for access in &live.config.access {
-        for name in access.credential.iter().flat_map(SecretSource::variables) {
-            command.env_remove(name);
-        }
+    for name in live.config.secret_variables() {
+        command.env_remove(name);
     }
     let mut child = command.spawn().map_err(|error| format!("can't run {program}: {error}"))?;
     if let Some(mut input) = child.stdin.take() {
@@ -82,21 +83,4 @@ async fn run(
     }
     let status = child.wait().await?;
     status.success().then_some(()).ok_or_else(|| format!("{program} ended with {status}").into())
-}
-
-/// The operator wrote the URL, so it may be at any address but the proxy's own.
-async fn post(target: &Target, live: &Live, dialer: Arc<Dialer>, notice: Vec<u8>) -> Result<(), BoxError> {
-    let parent =
-        live.config.settings.parent.clone().map(|(proxy, authorization)| Parent { proxy, authorization });
-    let rules = Rules { addresses: Rules::anywhere(), parent, ..Rules::default() };
-    let (mut head, ()) = Request::new(()).into_parts();
-    (head.method, head.uri, head.headers) =
-        (Method::POST, target.path_and_query().clone().into(), own_headers());
-    head.headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    head.headers.insert(header::CONTENT_LENGTH, notice.len().into());
-    let status = Client::new(dialer, rules)
-        .send(&target.origin, head, Payload::whole(notice.into()), Repeat::Never)
-        .await?
-        .status();
-    status.is_success().then_some(()).ok_or_else(|| format!("the webhook answered {status}").into())
 }

@@ -65,7 +65,11 @@ impl Exchange {
         let forbidden: Arc<[Labels]> =
             rises.into_iter().filter(|labels| *labels != accepted && !is_allowed(*labels)).collect();
         let (ledger, view) = (self.arrival.shared.ledger.clone(), self.arrival.standing.view.clone());
-        (!forbidden.is_empty()).then_some(Outflow { ledger, view, forbidden })
+        (!forbidden.is_empty() && !self.arrival.notes.is_observed).then_some(Outflow {
+            ledger,
+            view,
+            forbidden,
+        })
     }
 
     pub fn watch_labels(&self, body: Upload) -> Upload {

@@ -71,11 +71,14 @@ impl Receipt<'_> {
     fn write(&self, out: &mut Object) {
         let Self { arrival, subject, outcome, refusal, seen } = self;
         let (notes, view) = (&arrival.notes, &arrival.standing.view);
+        let refusal = refusal.or(notes.would_be.as_ref());
+        let subject = subject.filter(|(connection, _)| !connection.is_none());
         let operation = subject.map(|(_, call)| &call.operation);
         out.text("receipt", &arrival.receipt);
         out.text("agent", view.agent());
         out.text("decision", refusal.map_or("allowed", |refusal| refusal.code.decision()));
         out.value("code", refusal.map(|refusal| refusal.code));
+        out.optional("mode", notes.is_observed.then_some("observe"));
         out.text_or_null("operation", operation.map(|operation| operation.id.as_str()));
         operation.into_iter().for_each(|operation| out.text("kind", operation.kind()));
         let ungraded =
@@ -219,6 +222,15 @@ impl Arrival {
         self.notes.named_version.unwrap_or(self.standing.version)
     }
 
+    pub fn count(&self, refusal: Option<&Refusal>) {
+        let code = refusal.or(self.notes.would_be.as_ref()).map(|refusal| refusal.code);
+        let decision = match (refusal, self.notes.is_observed) {
+            (None, true) => "observed",
+            _ => code.map_or("allowed", Code::decision),
+        };
+        self.shared.count(self.standing.view.agent(), decision, code, Some(self.notes.began));
+    }
+
     fn entry(&self, receipt: &Receipt<'_>) -> Entry {
         let mut fields = Object::new();
         receipt.write(&mut fields);
@@ -251,8 +263,12 @@ impl Arrival {
         }
         let mut recorded = true;
         if !self.notes.recorded {
-            let (view, receipt, settlement) =
-                (self.standing.view.clone(), self.receipt.clone(), self.notes.settlement);
+            // A commit that was reported as failed may have gone through, and left an intent or a stream open.
+            let settlement = match self.notes.settlement {
+                Settlement::None if refusal.code == Code::RecordFailed => Settlement::DidNotAct,
+                settlement => settlement,
+            };
+            let (view, receipt) = (self.standing.view.clone(), self.receipt.clone());
             let entry = self.refusal_entry(subject, &refusal);
             let voided = self.notes.approval.clone().filter(|_| refusal.code == Code::StaleView);
             let never_left = settlement == Settlement::DidNotAct && self.notes.status.is_none();
@@ -273,10 +289,11 @@ impl Arrival {
                 (refusal, recorded) = (failed, false);
             }
         }
+        self.count(Some(&refusal));
         let mut response =
             feedback::response(&refusal, Some((&self, recorded)), subject.map(|(_, call)| call));
         if matches!(self.notes.dialect, Dialect::JsonRpc) || subject.is_some_and(|(_, call)| call.is_mcp()) {
-            mcp::reword(&mut response, refusal.code, &self.upload.refused().await);
+            mcp::reword(&mut response, refusal.code, &self.upload.refused(&self.seat).await);
         }
         self.upload.discard(response)
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::{HeaderMap, Method, Response, StatusCode, header, response::Parts};
 use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
@@ -14,10 +15,11 @@ use super::{
     link::own_headers,
     receipt::Seen,
     reply::{Content, Shaped, Whole},
+    share::Seat,
     stream::Stream,
 };
 use crate::{
-    ledger::{Level, Marks, Observation, Sighting, Ticket, Usage},
+    ledger::{Marks, Observation, Sighting, Ticket, Usage},
     model::{Digest, FieldPath, Labels, Outcome, Refusal, Target, Text},
     pack::{Bodies, Call, Checked, Operation, Template, Version},
     protocol::{
@@ -29,6 +31,8 @@ use crate::{
 /// How long the `Location` of a redirect may be fetched.
 const TICKET_LIFE: Duration = Duration::from_secs(5 * 60);
 
+/// A smaller body fits into the socket's buffer.
+const MIN_SEATED: usize = 256 << 10;
 const MAX_ASKED: usize = 512;
 /// How many records of one list count as read.
 const MAX_LISTED: usize = 1000;
@@ -92,8 +96,7 @@ impl Exchange {
             tickets: self.ticket(&head).into_iter().chain(self.upload_ticket(&head, seen.labels)).collect(),
             opens_stream: whole.is_none(),
         };
-        let version =
-            self.arrival.shared.ledger.run(Level::Append, move |books| books.observe(observation)).await?;
+        let version = self.arrival.shared.ledger.observe(observation).await?;
         // Only now may the next write to the resource go: the view has moved on.
         drop(tie);
 
@@ -101,11 +104,12 @@ impl Exchange {
         if let Some(trimmed) = trimmed.filter(|_| filters) {
             head.headers.insert(feedback::OMITTED, trimmed.omitted.into());
         }
+        self.arrival.count(None);
         let (labels, source_version) = (seen.labels, seen.source_version);
         Ok(match content {
             Content::Whole(Whole { shown, trailers, .. }) => Shown::Whole(Response::from_parts(
                 head,
-                Body::Whole { data: shown, trailers: trailers.map(Box::new) },
+                Body::Whole { data: self.seated(shown), trailers: trailers.map(Box::new) },
             )),
             Content::Stream(source, sieve) => {
                 let limits = if length.is_some() { Vec::new() } else { limits };
@@ -113,6 +117,23 @@ impl Exchange {
                 Shown::Stream(Response::from_parts(head, body), Box::new(stream))
             }
         })
+    }
+
+    /// A large body counts against its agent until the client has taken it, however slowly it does.
+    fn seated(&mut self, body: Bytes) -> Bytes {
+        struct Seated {
+            body: Bytes,
+            _seat: Seat,
+        }
+        impl AsRef<[u8]> for Seated {
+            fn as_ref(&self) -> &[u8] {
+                &self.body
+            }
+        }
+        if body.len() < MIN_SEATED {
+            return body;
+        }
+        Bytes::from_owner(Seated { body, _seat: std::mem::take(&mut self.arrival.seat) })
     }
 
     fn labels(&self, head: &Parts, whole: Option<&Whole>, tie: Option<&Tie>) -> Labels {

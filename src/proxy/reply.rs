@@ -14,12 +14,13 @@ use super::{
     head::{changed, check_framing, narrow},
     send::Answered,
     shaping::Shape,
+    share::Seat,
     sieve::{Sieve, Stored},
     stream::{End, Source},
 };
 use crate::{
     credential::sigv4,
-    ledger::{Limits, Sighting},
+    ledger::{Limits, Settlement, Sighting},
     model::{Code, Refusal},
     pack::Version,
     protocol::{media::Media, range::Window},
@@ -122,7 +123,7 @@ impl Exchange {
             }
         };
         let (sieve, outbound) =
-            (Sieve::new(secrets, framing()), ScrubStream::new(self.foreign_secrets(), framing()));
+            (Sieve::new(secrets, framing()), ScrubStream::new(self.secrets_to_stop(), framing()));
         head.headers
             .extend([(header::CONNECTION, HeaderValue::from_static("Upgrade")), (header::UPGRADE, protocol)]);
         Ok(Content::Stream(
@@ -208,7 +209,7 @@ impl Exchange {
         window: Option<Window>,
     ) -> Result<Whole, Refusal> {
         let operation = &self.call.operation;
-        let collecting = body::collect(download, &head.headers, plan.is_stored);
+        let collecting = body::collect(download, &head.headers, plan.is_stored, self.seat_for_answer());
         let body::Collected { decoded: source, coded, mut trailers } = match operation.write() {
             Some(_) => collecting.await?,
             None => self.arrival.client.unless_gone(collecting).await?,
@@ -238,6 +239,11 @@ impl Exchange {
             head.headers.insert(header::CONTENT_LENGTH, whole.shown.len().into());
         }
         Ok(whole)
+    }
+
+    /// What has had its effect is not refused for want of memory: a 429 would make its client send it again.
+    pub fn seat_for_answer(&self) -> &Seat {
+        if self.arrival.notes.settlement == Settlement::None { &self.arrival.seat } else { Seat::nobodys() }
     }
 
     fn tag(&self, shape: &Shape) -> Option<Tag> {

@@ -83,7 +83,7 @@ impl Exchange {
             approval,
             creates: self.same_creation().map(|same| (same, window)),
         };
-        match self.arrival.shared.ledger.run(Level::Synced, move |books| books.intend(intent)).await? {
+        match self.arrival.shared.ledger.intend(intent).await? {
             Intended::Committed => {
                 self.arrival.notes.settlement = Settlement::DidNotAct;
                 Ok(Some(Cleared(injected)))
@@ -131,7 +131,7 @@ impl Exchange {
         Ok(Answered { response, shape, limits, tie, range, mcp })
     }
 
-    fn unanswered(&mut self, refusal: Refusal) -> Refusal {
+    pub fn unanswered(&mut self, refusal: Refusal) -> Refusal {
         let may_have_acted =
             refusal.outcome == Outcome::Unknown && self.arrival.notes.settlement != Settlement::None;
         if may_have_acted {

@@ -14,6 +14,7 @@ use crate::{
     shape::{Spec, Trimmer},
 };
 
+#[derive(Default)]
 pub(super) struct Shape {
     /// `None` if there is nothing to trim or fence.
     pub success: Option<Arc<Trimmer>>,

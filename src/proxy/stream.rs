@@ -10,7 +10,6 @@ use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
-    net::TcpStream,
     sync::mpsc,
 };
 
@@ -19,6 +18,7 @@ use tokio_util::either::Either;
 use super::{
     body::{Body, Piece, broke_off},
     exchange::Exchange,
+    listen::Wire,
     outflow::Outflow,
     receipt::Seen,
     reply::untrimmable,
@@ -41,14 +41,14 @@ pub(super) enum Source {
 /// One side of a connection that no longer speaks HTTP.
 pub(super) enum End {
     Upgrade(OnUpgrade),
-    Tcp(TcpStream),
+    Wire(Wire),
 }
 
 impl End {
-    async fn open(self) -> Result<Either<TokioIo<Upgraded>, TcpStream>, Refusal> {
+    async fn open(self) -> Result<Either<TokioIo<Upgraded>, Wire>, Refusal> {
         match self {
             Self::Upgrade(upgrade) => Ok(Either::Left(TokioIo::new(upgrade.await.map_err(broke_off)?))),
-            Self::Tcp(stream) => Ok(Either::Right(stream)),
+            Self::Wire(stream) => Ok(Either::Right(stream)),
         }
     }
 }
@@ -184,9 +184,10 @@ impl Exchange {
             opens_stream: false,
         };
         // Without its record a stream must not look complete: dropping the sender cuts it.
-        if let (Ok(()), Ok(mut last)) =
-            (ledger.run(Level::Append, move |books| books.end_stream(end)).await, ended)
-        {
+        if ledger.run(Level::Append, move |books| books.end_stream(end)).await.is_err() {
+            let receipt = self.arrival.receipt.clone();
+            ledger.insist(move |books| books.abandon(&receipt, "its end could not be recorded."));
+        } else if let Ok(mut last) = ended {
             last.trailers.iter_mut().for_each(|trailers| self.clean_trailers(trailers, &sieve.secrets));
             let frames = (!last.data.is_empty())
                 .then(|| Frame::data(last.data))
@@ -204,7 +205,10 @@ impl Exchange {
         let mut changes = shared.changes.subscribe();
         let watch = async {
             loop {
-                if !Arc::ptr_eq(&self.arrival.live, &shared.live.load()) {
+                let live = shared.live.load_full();
+                let is_observed = self.arrival.notes.is_observed
+                    && live.config.policy.observes(&self.arrival.standing.view.agents);
+                if !Arc::ptr_eq(&self.arrival.live, &live) && !is_observed {
                     let notes = self.arrival.notes.clone();
                     let verdict = Box::pin(self.decide_afresh()).await;
                     self.arrival.notes = notes;
@@ -212,6 +216,7 @@ impl Exchange {
                         return Err(refusal);
                     }
                 }
+                drop(live);
                 let who = Who::View(self.arrival.standing.view.clone());
                 shared.ledger.run(Level::Read, move |books| books.standing(&who)).await?;
                 // Last, because the view may have been closed before this subscribed.

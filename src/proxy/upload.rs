@@ -9,7 +9,7 @@ use std::{
 
 use bytes::Bytes;
 use http::{
-    Extensions, HeaderMap, Response,
+    Extensions, HeaderMap, Method, Response,
     header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, EXPECT, TRANSFER_ENCODING},
     request::Parts,
 };
@@ -22,13 +22,14 @@ use super::{
     body::{self, Body, MAX_BODY},
     exchange::Exchange,
     git::Surveyed,
+    share::Seat,
     spool::Spool,
     stream::End,
 };
 use crate::{
     credential::needs_body,
     ledger::{Level, Who},
-    model::{Code, Refusal, Scheme},
+    model::{Code, Refusal, Scheme, Target},
     pack::{Call, MAX_QUERY, Protocol, Slot},
     protocol::{encoded, media::Media},
     shape::{Framing, REDACTED, ScrubStream, Scrubber, unfence},
@@ -53,6 +54,12 @@ pub(super) struct Upload {
     waits: bool,
     /// As it arrived, if it has been read.
     original: Option<Bytes>,
+    /// The same, where it stands for a GET's query.
+    query: Option<Bytes>,
+    /// Some of it has been asked for.
+    is_begun: bool,
+    /// In observe mode, the head that goes with it.
+    pub observed: Option<Box<(Method, Target, HeaderMap)>>,
     pub upgrade: Option<End>,
     /// They carry the letter case of the headers.
     pub extensions: Extensions,
@@ -85,11 +92,21 @@ impl Upload {
     }
 
     /// Reads the query that a GET has in its body. What is sent then has none.
-    pub async fn read_query(&mut self) -> Result<Bytes, Refusal> {
+    pub async fn read_query(&mut self, seat: &Seat) -> Result<Bytes, Refusal> {
         if self.unread.as_ref().is_some_and(|body| body.size_hint().lower() > MAX_QUERY as u64) {
             return Err(Call::query_too_long());
         }
-        self.read().await.inspect(|_| self.original = None)
+        self.read(seat).await.inspect(|_| self.query = self.original.take())
+    }
+
+    /// The body as it came. `None` if some of it has been read and not kept.
+    pub fn unchanged(&mut self) -> Option<Payload> {
+        match (self.unread.take(), self.original.take().or(self.query.take())) {
+            (_, Some(whole)) => Some(Payload::whole(whole)),
+            _ if self.is_begun => None,
+            (Some(body), None) => Some(Payload::stream(body.map_err(BoxError::from).boxed_unsync())),
+            (None, None) => Some(Payload::whole(Bytes::new())),
+        }
     }
 
     pub fn discard(self, response: Response<Body>) -> Response<Body> {
@@ -100,14 +117,14 @@ impl Upload {
     }
 
     /// The body of a refused request. Empty if it can't be had.
-    pub async fn refused(&mut self) -> Bytes {
+    pub async fn refused(&mut self, seat: &Seat) -> Bytes {
         if self.is_expected() {
-            let _ = timeout(LINGER, self.read()).await;
+            let _ = timeout(LINGER, self.read(seat)).await;
         }
         self.original.clone().unwrap_or_default()
     }
 
-    async fn read(&mut self) -> Result<Bytes, Refusal> {
+    async fn read(&mut self, seat: &Seat) -> Result<Bytes, Refusal> {
         if let Some(body) = self.given.take() {
             return Ok(self.original.insert(body).clone());
         }
@@ -120,6 +137,7 @@ impl Upload {
         let body = self.unread.as_ref().ok_or_else(|| broken("has been sent on already"))?;
         let mut gathered = body::Gathered::new(&body.size_hint()).ok_or_else(too_large)?;
         while let Some(data) = self.next_chunk().await? {
+            seat.hold(data.len())?;
             gathered.push(data).ok_or_else(too_large)?;
         }
         Ok(self.original.insert(gathered.finish()).clone())
@@ -127,7 +145,7 @@ impl Upload {
 
     pub async fn next_chunk(&mut self) -> Result<Option<Bytes>, Refusal> {
         let body = self.unread.as_mut().ok_or_else(|| broken("has been sent on already"))?;
-        self.waits = false;
+        (self.waits, self.is_begun) = (false, true);
         let frame = timeout(IDLE, body.frame()).await.map_err(|_| broken("stalled"))?;
         let frame = frame.transpose().map_err(|_| broken("broke off"))?;
         self.unread.take_if(|_| frame.is_none());
@@ -200,7 +218,7 @@ impl Exchange {
             let summary = self.spool().await?.summary();
             return self.call.take_body(summary);
         }
-        let mut body = self.arrival.upload.read().await?;
+        let mut body = self.arrival.upload.read(&self.arrival.seat).await?;
         // The view may have read more while the body arrived, and a plain read has no intent at which that shows.
         if self.call.operation.is_plain_read() {
             let who = Who::View(self.arrival.standing.view.clone());

@@ -1,6 +1,12 @@
 //! The interception CA, and the cache of what it has issued.
 
-use std::{collections::HashMap, iter, ops::RangeInclusive, path::Path, sync::Arc};
+use std::{
+    collections::HashMap,
+    iter,
+    ops::RangeInclusive,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use parking_lot::Mutex;
 use rustls::{
@@ -42,10 +48,23 @@ struct Leaf {
 impl Authority {
     /// Loads `ca.pem` and `ca.key` from `dir`, or creates both if there is neither.
     pub fn open(dir: &Path) -> Result<Self, TlsError> {
+        Self::create(dir).and_then(|()| Self::load(dir))
+    }
+
+    /// Unless there is one.
+    pub fn create(dir: &Path) -> Result<(), TlsError> {
+        Pair::in_dir(dir).ensure(|| issuer::generate(OffsetDateTime::now_utc()))
+    }
+
+    /// The files that it is loaded from.
+    pub fn files(dir: &Path) -> [PathBuf; 2] {
         let pair = Pair::in_dir(dir);
-        pair.ensure(|| issuer::generate(OffsetDateTime::now_utc()))?;
+        [pair.cert, pair.key]
+    }
+
+    pub fn load(dir: &Path) -> Result<Self, TlsError> {
         Ok(Self {
-            issuer: Issuer::load(&pair, OffsetDateTime::now_utc())?,
+            issuer: Issuer::load(&Pair::in_dir(dir), OffsetDateTime::now_utc())?,
             key: LeafKey::generate()?,
             sessions: ServerSessionMemoryCache::new(MAX_SESSIONS),
             leaves: Mutex::default(),
@@ -69,8 +88,13 @@ impl Authority {
         files::replace_if_different(path, files::to_pem(all).as_bytes())
     }
 
-    pub(super) fn public_key(&self) -> &[u8] {
-        &self.issuer.public_key
+    /// In Unix seconds.
+    pub fn expiry(&self) -> i64 {
+        self.issuer.validity.end().unix_timestamp()
+    }
+
+    pub(super) fn public_keys(&self) -> &[Vec<u8>] {
+        &self.issuer.own_keys
     }
 
     pub(super) fn server_config_at(

@@ -32,12 +32,14 @@ pub(super) struct Issuer {
     pub path: PathBuf,
     /// All of `ca.pem`.
     pub certificates: Vec<CertificateDer<'static>>,
+    /// The signing certificate, and those of `ca.pem` that it leads to.
+    pub chain: Vec<CertificateDer<'static>>,
+    /// Each a DER `SubjectPublicKeyInfo`: its own, then those of the CAs that it replaces or that will replace it.
+    pub own_keys: Vec<Vec<u8>>,
     /// What follows a leaf in the handshake: the signing certificate first, and no root.
     pub intermediates: Vec<CertificateDer<'static>>,
     /// The DER `Name`, untouched, because clients compare a leaf's issuer with it byte for byte.
     pub subject: Vec<u8>,
-    /// The DER `SubjectPublicKeyInfo`.
-    pub public_key: Vec<u8>,
     pub key_id: Vec<u8>,
     pub validity: RangeInclusive<OffsetDateTime>,
     pub signer: Box<dyn Signer>,
@@ -46,6 +48,11 @@ pub(super) struct Issuer {
 
 impl Issuer {
     pub fn load(pair: &Pair, now: OffsetDateTime) -> Result<Self, TlsError> {
+        let issuer = Self::read(pair)?;
+        issuer.check_valid_at(now).map(|()| issuer)
+    }
+
+    pub fn read(pair: &Pair) -> Result<Self, TlsError> {
         let certificates = read_certificates(&pair.cert)?;
         let unsupported = || {
             TlsError::unusable(
@@ -77,9 +84,26 @@ impl Issuer {
             return Err(TlsError::unusable(&pair.cert, problem));
         }
 
-        let issuer = Self {
+        let issued = |parent: &X509Certificate, child: &X509Certificate| {
+            parent.subject().as_raw() == child.issuer().as_raw()
+                && parent.public_key().raw != child.public_key().raw
+        };
+        let mut own_chain: Vec<_> = chain.iter().filter(|(_, certificate)| is_ours(certificate)).collect();
+        while let Some(parent) = chain.iter().find(|(der, parent)| {
+            own_chain.iter().all(|(known, _)| known != der)
+                && own_chain.iter().any(|(_, child)| issued(parent, child))
+        }) {
+            own_chain.push(parent);
+        }
+        let signers = chain
+            .iter()
+            .filter(|(_, one)| is_ours(one) || !chain.iter().any(|(_, child)| issued(one, child)));
+
+        Ok(Self {
             path: pair.cert.clone(),
-            intermediates: chain
+            chain: own_chain.iter().map(|(der, _)| (*der).clone()).collect(),
+            own_keys: signers.map(|(_, certificate)| certificate.public_key().raw.to_vec()).collect(),
+            intermediates: own_chain
                 .iter()
                 .filter(|(_, certificate)| certificate.subject().as_raw() != certificate.issuer().as_raw())
                 .map(|(der, _)| (*der).clone())
@@ -88,12 +112,9 @@ impl Issuer {
             key_id: key_id(own),
             validity: own.validity().not_before.to_datetime()..=own.validity().not_after.to_datetime(),
             certificates: certificates.clone(),
-            public_key,
             signer,
             algorithm,
-        };
-        issuer.check_valid_at(now)?;
-        Ok(issuer)
+        })
     }
 
     pub fn check_valid_at(&self, now: OffsetDateTime) -> Result<(), TlsError> {

@@ -6,7 +6,9 @@ mod identity;
 mod issuer;
 mod java;
 mod leaf;
+mod listener;
 mod roots;
+pub mod rotation;
 #[cfg(test)]
 mod tests;
 mod trust;
@@ -21,6 +23,7 @@ pub use authority::Authority;
 pub use files::read_certificates;
 pub use identity::Identity;
 pub use java::write_java_store;
+pub use listener::{listener_config, names};
 use rustls::{
     CipherSuite,
     crypto::{CryptoProvider, aws_lc_rs},

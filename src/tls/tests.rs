@@ -99,7 +99,7 @@ fn simultaneous_first_starts_agree_on_one_private_key() {
     let certs = dir.path().join("certs");
     let keys = std::thread::scope(|scope| {
         let starts =
-            [(); 10].map(|()| scope.spawn(|| Authority::open(&certs).unwrap().public_key().to_vec()));
+            [(); 10].map(|()| scope.spawn(|| Authority::open(&certs).unwrap().public_keys().to_vec()));
         starts.map(|start| start.join().unwrap())
     });
     assert!(keys.iter().all(|key| *key == keys[0]));
@@ -111,7 +111,7 @@ fn a_start_that_died_between_the_two_files_is_finished() {
     let dir = tempdir().unwrap();
     let first = Authority::open(dir.path()).unwrap();
     fs::rename(dir.path().join("ca.pem"), dir.path().join(".ca.pem.draft")).unwrap();
-    assert_eq!(Authority::open(dir.path()).unwrap().public_key(), first.public_key());
+    assert_eq!(Authority::open(dir.path()).unwrap().public_keys(), first.public_keys());
 }
 
 #[test]

@@ -1,7 +1,11 @@
 //! How an origin's certificate is checked.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, OnceLock},
+};
 
+use parking_lot::RwLock;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
     client::{
@@ -18,13 +22,20 @@ use super::{Authority, PROVIDER, TlsError, roots};
 
 /// The roots for upstream TLS: the system's and inherited ones, but never our own CA.
 pub struct Trust {
-    own: OwnKey,
+    own: OwnKeys,
     roots: OnceLock<Arc<RootCertStore>>,
 }
 
 impl Trust {
     pub fn new(own: Option<&Authority>) -> Self {
-        Self { own: OwnKey(own.map(|authority| authority.public_key().into())), roots: OnceLock::new() }
+        let trust = Self { own: OwnKeys::default(), roots: OnceLock::new() };
+        own.into_iter().for_each(|authority| trust.exclude(authority));
+        trust
+    }
+
+    /// For a CA that has become ours. One that was ours stays excluded.
+    pub fn exclude(&self, authority: &Authority) {
+        self.own.0.write().extend(authority.public_keys().iter().cloned());
     }
 
     /// A configuration that also trusts `extra`. The first call reads files, so it blocks.
@@ -52,13 +63,13 @@ impl Trust {
     }
 }
 
-/// Our CA's public key. Unlike its certificate, it stays the same when the CA is renewed or cross-signed.
-#[derive(Clone, Debug)]
-struct OwnKey(Option<Arc<[u8]>>);
+/// Our CAs' public keys. Unlike a certificate, a key stays the same when its CA is renewed or cross-signed.
+#[derive(Clone, Debug, Default)]
+struct OwnKeys(Arc<RwLock<BTreeSet<Vec<u8>>>>);
 
-impl OwnKey {
+impl OwnKeys {
     fn is_in(&self, certificate: &CertificateDer) -> bool {
-        self.0.as_ref().is_some_and(|key| memchr::memmem::find(certificate, key).is_some())
+        self.0.read().iter().any(|key| memchr::memmem::find(certificate, key).is_some())
     }
 }
 
@@ -68,7 +79,7 @@ struct Verifier {
     shared: Arc<RootCertStore>,
     extra: RootCertStore,
     pinned: Vec<CertificateDer<'static>>,
-    own: OwnKey,
+    own: OwnKeys,
 }
 
 impl ServerCertVerifier for Verifier {

@@ -39,7 +39,7 @@ const KEEP_ALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_retries(6);
 
 pub struct Dialer {
-    pub(super) trust: Trust,
+    pub trust: Trust,
     listeners: RwLock<Vec<SocketAddr>>,
     home: Option<Home>,
 }

@@ -174,7 +174,7 @@ async fn a_client_that_leaves_ends_the_stream_at_the_origin() {
 #[tokio::test]
 async fn stopping_the_proxy_cuts_and_records_its_streams() {
     let (mut rig, agent, _feed, body) = flowing(Http1, EVERYTHING).await;
-    rig.stop(nix::sys::signal::Signal::SIGTERM).await;
+    rig.stop(nix::sys::signal::Signal::SIGINT).await;
     assert_cut(&rig, &agent, body).await;
 }
 

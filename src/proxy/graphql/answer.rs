@@ -55,7 +55,8 @@ pub(super) fn cut(
     error_fields: &[FieldPath],
 ) -> Result<Screened, Error> {
     let (failing, shown) = (vec![false; screen.sites.len()], vec![false; screen.members.len()]);
-    let mut cutter = Cutter { screen, tag, done: Screened::default(), failing, shown, withheld: BTreeSet::new() };
+    let mut cutter =
+        Cutter { screen, tag, done: Screened::default(), failing, shown, withheld: BTreeSet::new() };
     cutter.done.trimmed.body.reserve(body.len());
     let roots = screen.plan.queries.iter().map(|query| query.as_ref().map(|(_, node)| *node));
     let body = json::root(body)?;

@@ -123,7 +123,7 @@ impl Exchange {
             return Ok(Content::Stream(Source::Body(download), Box::new(sieve)));
         }
 
-        let source = body::collect(download, &head.headers, false).await?.decoded;
+        let source = body::collect(download, &head.headers, false, self.seat_for_answer()).await?.decoded;
         let mut shown = match message(&source) {
             Some(message) => reader.show(message)?.map_or_else(|| source.clone(), Bytes::from),
             None if !is_success => {

@@ -1,6 +1,9 @@
 //! A client that knows only what `view open` printed.
 
-use std::sync::Arc;
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    sync::Arc,
+};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
@@ -15,11 +18,14 @@ use rustls::{
 use serde_json::Value;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
+    net::{TcpSocket, TcpStream},
 };
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use super::origin::{Body, Origin, Protocol, full};
+use super::{
+    Rig,
+    origin::{Body, Origin, Protocol, full},
+};
 
 #[derive(Clone)]
 pub struct Agent {
@@ -30,6 +36,10 @@ pub struct Agent {
     pub proxy: String,
     /// The value of `Proxy-Authorization`.
     pub authorization: String,
+    /// The loopback address that it dials from.
+    pub source: IpAddr,
+    /// It takes the proxy for the origin.
+    pub is_redirected: bool,
     origin: String,
 }
 
@@ -41,15 +51,39 @@ impl Agent {
             view: opened["view"].as_str().unwrap().to_owned(),
             proxy: proxy.to_owned(),
             authorization: format!("Basic {}", STANDARD.encode(user)),
+            source: Ipv4Addr::LOCALHOST.into(),
+            is_redirected: false,
             origin: origin.url(""),
             opened,
         }
     }
 
+    /// A client with no view of its own, at `127.0.0.host`.
+    pub fn at(host: u8, rig: &Rig) -> Self {
+        Self {
+            view: String::new(),
+            opened: serde_json::json!({ "ca": rig.path("certs/ca.pem") }),
+            proxy: rig.served["listen"].as_str().unwrap().to_owned(),
+            authorization: String::new(),
+            source: Ipv4Addr::new(127, 0, 0, host).into(),
+            is_redirected: false,
+            origin: rig.origin.url(""),
+        }
+    }
+
+    pub async fn socket(&self) -> TcpStream {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind((self.source, 0).into()).unwrap();
+        socket.set_nodelay(true).unwrap();
+        socket.connect(self.proxy.parse().unwrap()).await.unwrap()
+    }
+
     /// A tunnel, with nothing sent inside it yet.
     pub async fn connect(&self, authority: &str) -> TcpStream {
-        let mut stream = TcpStream::connect(&self.proxy).await.unwrap();
-        stream.set_nodelay(true).unwrap();
+        let mut stream = self.socket().await;
+        if self.is_redirected {
+            return stream;
+        }
         let request =
             format!("CONNECT {authority} HTTP/1.1\r\nProxy-Authorization: {}\r\n\r\n", self.authorization);
         stream.write_all(request.as_bytes()).await.unwrap();

@@ -3,12 +3,13 @@
 mod agent;
 pub mod api;
 mod origin;
+mod store;
 pub mod wire;
 
 use std::{
     fs,
     path::PathBuf,
-    process::{Output, Stdio},
+    process::{ExitStatus, Output, Stdio},
     time::Duration,
 };
 
@@ -49,6 +50,10 @@ pub struct Rig {
     pub home: tempfile::TempDir,
     /// Set for every command, `serve` included.
     pub env: Vec<(String, String)>,
+    /// What `serve` said of itself.
+    pub served: Value,
+    /// The URL of its database, unless that is `viewgate.db`.
+    pub store: Option<String>,
     proxy: Option<Child>,
 }
 
@@ -56,7 +61,8 @@ impl Rig {
     /// `pack` becomes `rules/tracker.toml`. `config` gets a `listen` before it, and its placeholders filled in.
     pub fn new(origin: Origin, pack: &str, config: &str) -> Self {
         let home = tempfile::tempdir().unwrap();
-        let rig = Self { origin, home, env: vec![("TRACKER_SECRET".into(), SECRET.into())], proxy: None };
+        let (env, store) = (vec![("TRACKER_SECRET".into(), SECRET.into())], store::new_schema());
+        let rig = Self { origin, home, env, served: Value::Null, store, proxy: None };
         rig.write("origin-ca.pem", &origin::CA.pem);
         rig.write("rules/tracker.toml", pack);
         rig.configure(config);
@@ -82,7 +88,8 @@ impl Rig {
 
     pub fn configure(&self, config: &str) {
         let config = config.replace("{origin}", &self.origin.url("")).replace("{ca}", "origin-ca.pem");
-        self.write("viewgate.toml", &format!("listen = \"127.0.0.1:0\"\n{config}"));
+        let store = self.store.as_ref().map(|url| format!("store = '{url}'\n")).unwrap_or_default();
+        self.write("viewgate.toml", &format!("listen = \"127.0.0.1:0\"\n{store}{config}"));
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
@@ -98,15 +105,23 @@ impl Rig {
         let mut child =
             self.command(&["serve", "--json"]).stdout(Stdio::piped()).stderr(log).spawn().unwrap();
         let first = BufReader::new(child.stdout.take().unwrap()).lines().next_line().await.unwrap();
-        assert!(first.is_some(), "serve failed: {}", self.proxy_log());
+        self.served = first.unwrap_or_else(|| panic!("serve failed: {}", self.proxy_log())).parse().unwrap();
         self.proxy = Some(child);
     }
 
     /// Sends the proxy a signal that ends it, and waits for that.
     pub async fn stop(&mut self, signal: Signal) {
-        let mut child = self.proxy.take().unwrap();
-        nix::sys::signal::kill(Pid::from_raw(child.id().unwrap() as i32), signal).unwrap();
-        child.wait().await.unwrap();
+        self.signal(signal);
+        self.ended().await;
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        let id = self.proxy.as_ref().unwrap().id().unwrap();
+        nix::sys::signal::kill(Pid::from_raw(id as i32), signal).unwrap();
+    }
+
+    pub async fn ended(&mut self) -> ExitStatus {
+        self.proxy.take().unwrap().wait().await.unwrap()
     }
 
     pub fn proxy_log(&self) -> String {

@@ -90,7 +90,7 @@ impl Agent {
 
     /// A connection to the proxy itself.
     pub async fn dial(&self) -> Wire<TcpStream> {
-        Wire::new(TcpStream::connect(&self.proxy).await.unwrap())
+        Wire::new(self.socket().await)
     }
 
     /// A head for the rig's origin. `line` is `METHOD /target`, and each of `more` is a header line.

@@ -35,6 +35,8 @@ pub fn files_with(scene: &Scene, text: &str) -> Vec<PathBuf> {
             found.push(path);
         }
     }
+    let is_in_store = |_: &&String| memchr::memmem::find(&scene.rig.stored(), text.as_bytes()).is_some();
+    found.extend(scene.rig.store.as_ref().filter(is_in_store).map(PathBuf::from));
     found
 }
 
@@ -91,7 +93,10 @@ async fn what_the_record_leaves_out_of_a_url_is_shown_to_the_approver() {
     let hold = scene.hold("POST /deploys/web?key=sam-earns-100", "").await;
     assert!(printed(&scene, &["approvals"]).await.contains("sam-earns-100"));
 
-    fs::remove_file(files_with(&scene, "sam-earns-100").remove(0)).unwrap();
+    match scene.rig.store {
+        Some(_) => scene.rig.tamper("DELETE FROM viewgate_held"),
+        None => fs::remove_file(files_with(&scene, "sam-earns-100").remove(0)).unwrap(),
+    }
     assert!(files_with(&scene, "sam-earns-100").is_empty());
     assert!(printed(&scene, &["approvals", &hold]).await.contains("no longer kept"));
 }

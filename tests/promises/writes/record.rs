@@ -2,7 +2,6 @@
 
 use http::Request;
 use nix::sys::signal::SIGTERM;
-use rusqlite::Connection;
 use serde_json::json;
 use tokio::{io::AsyncReadExt, process::Command};
 
@@ -15,14 +14,6 @@ const FAILED: (u16, &str) = (503, "record_failed");
 
 async fn scene() -> Scene {
     Scene::new(&[grant(ALL)]).await
-}
-
-/// Nobody else can write to the ledger until this is dropped.
-fn lock(scene: &Scene) -> Connection {
-    let database = Connection::open(scene.rig.path("viewgate.db")).unwrap();
-    database.busy_timeout(std::time::Duration::from_secs(60)).unwrap();
-    database.execute_batch("BEGIN IMMEDIATE").unwrap();
-    database
 }
 
 #[tokio::test]
@@ -93,7 +84,11 @@ async fn after_a_crash_open_intents_are_unknown_and_open_streams_cut() {
 
     writes.iter().for_each(|write| write.abort());
     scene.crash().await;
-    let ended = scene.rig.receipts().await;
+    let is_over = |receipt: &serde_json::Value| {
+        !["pending", "streaming"].contains(&receipt["outcome"].as_str().unwrap())
+    };
+    let ended = async || Some(scene.rig.receipts().await).filter(|all| all.iter().all(is_over));
+    let ended = eventually("the dead proxy's work is ended", ended).await;
     let mut ended: Vec<_> = ended.iter().map(|end| json!([end["operation"], end["outcome"]])).collect();
     ended.sort_by_key(ToString::to_string);
     let expected =
@@ -110,7 +105,7 @@ async fn after_a_crash_open_intents_are_unknown_and_open_streams_cut() {
 #[tokio::test]
 async fn a_locked_ledger_lets_nothing_leave_or_be_shown_until_it_is_free() {
     let scene = scene().await;
-    let locked = lock(&scene);
+    let locked = scene.rig.lock();
     let (write, read) = tokio::join!(scene.send("POST /posts", HELLO), scene.agent.get("/payroll"));
     assert_eq!((write.verdict(), read.verdict()), (FAILED, FAILED));
     assert_eq!(feedback(&write, "outcome"), "no_impact");
@@ -131,7 +126,7 @@ async fn a_ledger_that_fails_during_a_write_says_so_and_catches_up() {
     scene.api.pause(true);
     let write = scene.begin(&edit, HELLO);
     scene.api.receives("hello").await;
-    let locked = lock(&scene);
+    let locked = scene.rig.lock();
     scene.api.pause(false);
     let withheld = write.await.unwrap();
     assert_eq!(withheld.verdict(), FAILED);
@@ -148,7 +143,7 @@ async fn a_ledger_that_fails_during_a_write_says_so_and_catches_up() {
 }
 
 #[tokio::test]
-async fn a_ledger_that_cannot_grow_has_every_write_that_left() {
+async fn an_sqlite_ledger_that_cannot_grow_has_every_write_that_left() {
     let mut scene = scene().await;
     scene.rig.stop(SIGTERM).await;
     let mut limited = Command::new("/bin/sh");
@@ -178,7 +173,7 @@ async fn a_ledger_that_cannot_grow_has_every_write_that_left() {
 async fn a_ledger_of_a_newer_format_is_refused_clearly() {
     let mut scene = scene().await;
     scene.rig.stop(SIGTERM).await;
-    Connection::open(scene.rig.path("viewgate.db")).unwrap().pragma_update(None, "user_version", 99).unwrap();
+    scene.rig.set_format(99);
     for command in ["serve", "log", "verify", "approvals"] {
         let output = scene.rig.run(&[command]).await;
         let error = String::from_utf8(output.stderr).unwrap();

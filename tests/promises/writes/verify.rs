@@ -2,7 +2,6 @@
 
 use std::fs;
 
-use rusqlite::Connection;
 use serde_json::Value;
 use viewgate::model::Digest;
 
@@ -19,7 +18,7 @@ async fn scene() -> (Scene, usize) {
     (scene, seq as usize)
 }
 
-fn assert_names(output: &std::process::Output, seq: usize, problem: &str) {
+pub fn assert_names(output: &std::process::Output, seq: usize, problem: &str) {
     let report: Value = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
     assert!(!output.status.success());
     assert_eq!(report["seq"], seq, "{report}");
@@ -42,8 +41,7 @@ async fn a_database_that_was_tampered_with_is_found_out() {
     ] {
         let (scene, seq) = scene().await;
         assert_eq!(scene.rig.json(&["verify"]).await[0]["ok"], true);
-        let database = Connection::open(scene.rig.path("viewgate.db")).unwrap();
-        database.execute_batch(&sql.replace(" N", &format!(" {seq}"))).unwrap();
+        scene.rig.tamper(&sql.replace(" N", &format!(" {seq}")));
         assert_names(&scene.rig.run(&["verify", "--json"]).await, seq, problem);
     }
 }
@@ -52,7 +50,7 @@ async fn a_database_that_was_tampered_with_is_found_out() {
 async fn a_proxy_that_goes_on_after_a_cut_does_not_hide_it() {
     let (mut scene, seq) = scene().await;
     let sql = format!("DELETE FROM records WHERE seq >= {seq}; DELETE FROM state WHERE kind = 'head'");
-    Connection::open(scene.rig.path("viewgate.db")).unwrap().execute_batch(&sql).unwrap();
+    scene.rig.tamper(&sql);
     scene.rig.serve().await;
     scene.rig.stop(nix::sys::signal::SIGTERM).await;
     assert_names(&scene.rig.run(&["verify", "--json"]).await, seq, "removed");
@@ -64,7 +62,7 @@ async fn a_record_that_was_added_behind_the_proxys_back_is_found_out() {
     let last = scene.rig.json(&["verify"]).await[0]["records"].as_u64().unwrap() as usize;
     let copy =
         format!("INSERT INTO records SELECT {last} + 1, view, version, line FROM records WHERE seq = {seq}");
-    Connection::open(scene.rig.path("viewgate.db")).unwrap().execute_batch(&copy).unwrap();
+    scene.rig.tamper(&copy);
     assert_names(&scene.rig.run(&["verify", "--json"]).await, last + 1, "");
 }
 

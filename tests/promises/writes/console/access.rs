@@ -63,8 +63,7 @@ async fn a_link_signs_in_once_and_removing_an_operator_ends_their_token_and_sess
     assert_eq!(scene.rig.json(&["operator", "list"]).await[0]["operator"], "oncall");
     assert!(complaint(&scene.rig, &["operator", "add", "oncall"]).await.contains("has a token already"));
     assert!(complaint(&scene.rig, &["operator", "add", "a\x1b[2J"]).await.contains("an operator's name is"));
-    let stored =
-        ["viewgate.db", "viewgate.db-wal"].map(|name| std::fs::read(scene.rig.path(name)).unwrap()).concat();
+    let stored = scene.rig.stored();
     for token in [&client.token, &session.token] {
         assert!(memchr::memmem::find(&stored, token.as_bytes()).is_none());
     }

@@ -121,7 +121,7 @@ async fn a_stopped_agent_loses_its_views_and_their_children_and_gets_no_more_unt
 
     scene.rig.json(&["agent", "resume", "coder"]).await;
     assert_eq!(scene.rig.agent("coder").await.get("/news").await.verdict(), OK);
-    scene.rig.write("viewgate.toml", "broken");
+    scene.rig.configure("broken");
     assert_eq!(scene.rig.json(&["agent", "stop", "helper"]).await[0]["closed"], json!([bystander.view]));
     scene.rig.json(&["verify"]).await;
 }

@@ -1,0 +1,127 @@
+//! Taking old records away from the front of the chain, under a signature that says where the rest starts.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Books, Entry, Fault, Kind, Ledger, Level, Query, Row, books::State, keys::Seal};
+use crate::model::Digest;
+
+/// Requests wait for each step, so it is short.
+const STEP: u64 = 2000;
+
+/// The last record that retention has taken away.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pruned(pub(super) Option<Seal>);
+
+impl State for Pruned {
+    const KIND: &'static str = "pruned";
+}
+
+impl Pruned {
+    pub fn through(&self) -> u64 {
+        self.0.as_ref().map_or(0, |seal| seal.through)
+    }
+}
+
+impl Ledger {
+    /// Takes away the records that are older than that, and the views that had closed by then. It keeps those that
+    /// the named exports have yet to deliver, and all from the oldest unfinished request on. Returns how many went.
+    pub async fn prune(&self, age: Duration, exports: Vec<String>, by: String) -> Result<u64, Fault> {
+        let before = Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN);
+        let cut = move |books: &mut Books| books.cut(before, &exports, &by);
+        let (count, through) = self.run(Level::Synced, cut).await?;
+        // The cut is what counts. Should this stop half-way, the next one takes what is left.
+        while self.run(Level::Append, move |books| books.delete_some(through)).await? {}
+        if count > 0 {
+            self.checkpoint().await?;
+            self.forget_views(before).await?;
+        }
+        Ok(count)
+    }
+
+    async fn forget_views(&self, before: Timestamp) -> Result<(), Fault> {
+        let entries = self.run(Level::Read, move |books| books.entries_of_views_closed(before)).await?;
+        for some in entries.chunks(STEP as usize) {
+            let some = some.to_vec();
+            let forget = move |books: &mut Books| {
+                Ok(some.iter().try_for_each(|(kind, key)| books.forget(kind, key))?)
+            };
+            self.run(Level::Append, forget).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Books {
+    pub fn pruned(&mut self) -> Result<Pruned, Fault> {
+        Ok(self.get::<Pruned>("")?.cloned().unwrap_or_default())
+    }
+
+    /// Returns how many records it adds to those that are pruned, and the last of them all.
+    fn cut(&mut self, before: Timestamp, exports: &[String], by: &str) -> Result<(u64, u64), Fault> {
+        let (earlier, mut kept) = (self.pruned()?.through(), self.open_records()?);
+        for name in exports {
+            kept.push(self.cursor(name)? + 1);
+        }
+        kept.push(self.last_seq()? + 1);
+        let newest = self.last_before(before, earlier + 1..kept.into_iter().min().unwrap_or_default())?;
+        let Some(newest) = newest else { return Ok((0, earlier)) };
+        // An idle ledger holds only the two records that the last pruning wrote, which are no reason for another.
+        if newest.seq <= earlier + 2
+            && self.run_of(earlier + 1..newest.seq + 1)?.iter().all(|row| row.view.is_none())
+        {
+            return Ok((0, earlier));
+        }
+        let seal = self.seal("pruned", newest.seq, Digest::of(newest.line.as_bytes()))?;
+
+        #[derive(Serialize)]
+        struct Record<'a> {
+            #[serde(flatten)]
+            seal: &'a Seal,
+            before: Timestamp,
+            by: &'a str,
+        }
+        self.append(Kind::Pruned, None, &Entry::of(&Record { seal: &seal, before, by }))?;
+        self.put("", Pruned(Some(seal)))?;
+        Ok((newest.seq - earlier, newest.seq))
+    }
+
+    /// By halving, since times only rise but for a clock's small steps.
+    fn last_before(
+        &mut self,
+        time: Timestamp,
+        mut among: std::ops::Range<u64>,
+    ) -> Result<Option<Row>, Fault> {
+        #[derive(Deserialize)]
+        struct Dated {
+            at: Timestamp,
+        }
+        let mut found = None;
+        while !among.is_empty() {
+            let middle = among.start.midpoint(among.end);
+            let row = self.run_of(middle..middle + 1)?.pop();
+            let dated = row.as_ref().and_then(|row| serde_json::from_str::<Dated>(&row.line).ok());
+            let damaged =
+                || Fault::Invalid(format!("record {middle} is damaged or missing; run `viewgate verify`"));
+            match dated.ok_or_else(damaged)?.at < time {
+                true => (among.start, found) = (middle + 1, row),
+                false => among.end = middle,
+            }
+        }
+        Ok(found)
+    }
+
+    /// False once none is left.
+    fn delete_some(&mut self, through: u64) -> Result<bool, Fault> {
+        let first = self.store.rows(&Query { view: None, after: 0, limit: 1, newest: false })?.pop();
+        let Some(first) = first.map(|row| row.seq).filter(|first| *first <= through) else {
+            return Ok(false);
+        };
+        let last = through.min(first + STEP);
+        self.store.prune(last)?;
+        self.forget_index(first..last + 1)?;
+        Ok(true)
+    }
+}

@@ -1,0 +1,159 @@
+//! What each agent has of this proxy at the moment, so that one can't starve the others.
+
+use std::{
+    net::IpAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Instant,
+};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use crate::{
+    model::{Code, Refusal, Text},
+    policy::Quota,
+};
+
+/// The connections that one address may have open before they are known as an agent's.
+const MAX_STRANGERS: u32 = 1024;
+
+#[derive(Default)]
+pub(super) struct Shares {
+    agents: Mutex<HashMap<Text, Arc<Share>>>,
+    strangers: Arc<Strangers>,
+}
+
+type Strangers = Mutex<HashMap<IpAddr, u32>>;
+
+#[derive(Default)]
+pub(super) struct Share {
+    pub agent: Text,
+    pub connections: AtomicU64,
+    pub requests: AtomicU64,
+    pub memory: AtomicU64,
+    /// When the requests so far will have been paid for, at the agent's rate.
+    paid_at: Mutex<Option<Instant>>,
+}
+
+/// Counts one connection for as long as it is kept.
+pub(super) enum Place {
+    Stranger(Arc<Strangers>, IpAddr),
+    Agent(Arc<Share>),
+}
+
+/// Counts one request, and the bodies that are held for it. The default is nobody's, and has no limit.
+#[derive(Default)]
+pub(super) struct Seat {
+    /// With the most memory that it may have.
+    share: Option<(Arc<Share>, u64)>,
+    held: AtomicU64,
+}
+
+impl Shares {
+    pub fn stranger(&self, address: IpAddr) -> Option<Place> {
+        let mut all = self.strangers.lock();
+        let count = all.entry(address).or_default();
+        (*count < MAX_STRANGERS).then(|| {
+            *count += 1;
+            Place::Stranger(self.strangers.clone(), address)
+        })
+    }
+
+    /// Makes a connection's `place` one of this agent's, unless it is that already.
+    pub fn settle(
+        &self,
+        place: &Mutex<Option<Place>>,
+        agent: &str,
+        quota: &Quota,
+    ) -> Result<Arc<Share>, Refusal> {
+        let mut place = place.lock();
+        if let Some(Place::Agent(share)) = &*place
+            && share.agent == agent
+        {
+            return Ok(share.clone());
+        }
+        let new = || Arc::new(Share { agent: agent.into(), ..Share::default() });
+        let share = self.agents.lock().entry(agent.into()).or_insert_with(new).clone();
+        if !take(&share.connections, 1, quota.connections) {
+            // So that the connections that are refused don't add up either.
+            *place = None;
+            let mut refusal = over(format_args!("{} connections", quota.connections));
+            refusal.closes = true;
+            return Err(refusal);
+        }
+        *place = Some(Place::Agent(share.clone()));
+        Ok(share)
+    }
+
+    pub fn all(&self) -> Vec<Arc<Share>> {
+        self.agents.lock().values().cloned().collect()
+    }
+}
+
+impl Share {
+    pub fn seat(self: Arc<Self>, quota: &Quota) -> Result<Seat, Refusal> {
+        if let Some((requests, per)) = quota.rate {
+            let (now, mut paid_at) = (Instant::now(), self.paid_at.lock());
+            let next = per.checked_div(requests).map(|price| paid_at.map_or(now, |at| at.max(now)) + price);
+            let next = next.filter(|next| *next - now <= per);
+            *paid_at = Some(next.ok_or_else(|| over(format_args!("{requests} requests in {per:?}")))?);
+        }
+        match take(&self.requests, 1, quota.concurrent) {
+            true => Ok(Seat { share: Some((self, quota.memory)), held: AtomicU64::new(0) }),
+            false => Err(over(format_args!("{} requests under way", quota.concurrent))),
+        }
+    }
+}
+
+impl Seat {
+    pub fn nobodys() -> &'static Self {
+        static NOBODYS: Seat = Seat { share: None, held: AtomicU64::new(0) };
+        &NOBODYS
+    }
+
+    /// Counts that many more bytes until it is dropped.
+    pub fn hold(&self, bytes: usize) -> Result<(), Refusal> {
+        let Some((share, most)) = &self.share else { return Ok(()) };
+        if !take(&share.memory, bytes as u64, *most) {
+            return Err(over(format_args!("{most} bytes of bodies in memory")));
+        }
+        self.held.fetch_add(bytes as u64, Relaxed);
+        Ok(())
+    }
+}
+
+fn take(used: &AtomicU64, more: u64, most: u64) -> bool {
+    used.fetch_update(Relaxed, Relaxed, |used| used.checked_add(more).filter(|sum| *sum <= most)).is_ok()
+}
+
+fn over(limit: impl std::fmt::Display) -> Refusal {
+    let mut refusal = Refusal::new(Code::RateLimited, format!("this agent is at its limit of {limit}."));
+    refusal.retry_after = Some(1);
+    refusal
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        match self {
+            Self::Agent(share) => drop(share.connections.fetch_sub(1, Relaxed)),
+            Self::Stranger(all, address) => {
+                let mut all = all.lock();
+                let left =
+                    all.remove(address).and_then(|count| count.checked_sub(1)).filter(|left| *left > 0);
+                all.extend(left.map(|left| (*address, left)));
+            }
+        }
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        if let Some((share, _)) = &self.share {
+            share.requests.fetch_sub(1, Relaxed);
+            share.memory.fetch_sub(*self.held.get_mut(), Relaxed);
+        }
+    }
+}
