@@ -5,6 +5,7 @@ mod binding;
 mod budgets;
 mod console;
 mod duplicates;
+mod edge;
 mod flow;
 mod holds;
 mod leaks;
