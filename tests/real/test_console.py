@@ -214,6 +214,18 @@ def test_markup_and_escapes_from_an_agent_are_shown_as_text(
         check(title.lower())
         expect(page.locator("main")).to_contain_text(ref.replace("\u202e", r"\u{202e}"))
 
+    page.get_by_role("button", name="Close view").click()
+    page.get_by_role("dialog").get_by_role("button", name="Close view").click()
+    expect(page.get_by_text("Closed by oncall")).to_be_visible()
+    expect(page.locator(".named")).to_contain_text("closed")
+    page.keyboard.press("/")
+    page.get_by_label("Resource, URL or receipt").fill(
+        proxy.json("log", "--code", "approval_denied")[0]["receipt"]
+    )
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("Receipt")
+    check("receipt")
+
     commands = [
         ["log", "--all"],
         ["view", "show", agent.view],

@@ -28,7 +28,8 @@ export function time(at, isWhole) {
   return h("time", { datetime: at, title: at }, isToday && !isWhole ? clock : `${day} ${clock}`);
 }
 
-export const pathOf = (url) => url.replace(/^\w+:\/\/[^/]+(?=\/.)/, "");
+// Without the query, which could push the path out of sight.
+export const pathOf = (url) => url.split("?")[0].replace(/^\w+:\/\/[^/]+(?=\/.)/, "");
 
 // Where there is too little room it loses its start, which says the least.
 export const place = (text) => h("span.place", { title: text }, h("code", text));
