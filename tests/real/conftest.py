@@ -12,8 +12,11 @@ pytest.register_assert_rewrite("rig")
 from rig import gitea as gitea_server  # noqa: E402
 from rig import kubernetes as kubernetes_server  # noqa: E402
 from rig import mock as mock_server  # noqa: E402
+from rig import postgres as postgres_server  # noqa: E402
 from rig import seaweed as seaweed_server  # noqa: E402
+from rig import tracker as tracker_server  # noqa: E402
 from rig.confined import Confined  # noqa: E402
+from rig.fleet import Fleet  # noqa: E402
 from rig.proxy import Proxy  # noqa: E402
 from rig.system import BUILD_PATIENCE, ELSEWHERE, ROOT, Root, run, target_folder  # noqa: E402
 
@@ -49,6 +52,21 @@ def seaweed(root: Root) -> Iterator[seaweed_server.Seaweed]:
 def cluster(root: Root) -> Iterator[kubernetes_server.Cluster]:
     with kubernetes_server.start(root) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def postgres(root: Root) -> Iterator[postgres_server.Postgres]:
+    with postgres_server.start(root) as server:
+        yield server
+
+
+@pytest.fixture
+def fleet(binary: Path, root: Root, postgres: postgres_server.Postgres, tmp_path: Path) -> Iterator[Fleet]:
+    with tracker_server.start(root, tmp_path) as tracker, ExitStack() as stack:
+        yield Fleet(binary, tmp_path, stack, tracker, postgres)
+    for log in tmp_path.glob("*/serve.log"):
+        assert "panicked" not in log.read_text()
+        assert postgres_server.PASSWORD not in log.read_text()
 
 
 @pytest.fixture
