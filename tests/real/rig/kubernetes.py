@@ -102,7 +102,7 @@ def start(root: Root) -> Iterator[Cluster]:
             "tls-private-key-file": key,
             "token-auth-file": folder / "tokens.csv",
             "authorization-mode": "RBAC",
-            "service-cluster-ip-range": "10.0.0.0/24",
+            "service-cluster-ip-range": "10.96.0.0/24",
             "service-account-issuer": "https://localhost",
             "service-account-key-file": signer,
             "service-account-signing-key-file": signer,
