@@ -191,6 +191,8 @@ def test_the_record_is_whole_after_a_replica_and_the_database_crash(fleet: Fleet
     assert {fleet.origin + write.target for write in writes} <= {record["url"] for record in intents}
     had_impact = {record["url"] for record in intents if record["outcome"] != "no_impact"}
     assert {fleet.origin + write.target for write in writes if write.is_applied} <= had_impact
+    edited = {write.target for write in writes if write.method == "PATCH" and write.is_applied}
+    assert [a for a in answers if a.target in edited and b"Nothing was written" in a.body] == []
     assert "unknown" in {record["outcome"] for record in intents}
 
     # No budget was overspent.

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import httpx
 import pytest
 
 from rig.fleet import Fleet, Replica, grant
@@ -69,14 +70,16 @@ def test_a_database_that_cannot_be_used_is_named_as_the_cause(
 
 def test_readiness_and_service_follow_the_database(fleet: Fleet, postgres: Postgres) -> None:
     [replica] = fleet.serve(1)
-    agent, news = replica.agent(replica.new_view()), f"{fleet.origin}/news"
+    view = replica.new_view()
+    agent, news = replica.agent(view), f"{fleet.origin}/news"
     ok(agent.get(news))
     assert replica.probe("/readyz") == 200
 
     postgres.crash()
     try:
         assert (replica.probe("/readyz"), replica.probe("/healthz")) == (503, 200)
-        refused(agent.get(news), "record_failed")
+        with pytest.raises(httpx.ProxyError, match=r"503 .* can't write its record"):
+            replica.agent(view).get(news)
     finally:
         postgres.start()
 
