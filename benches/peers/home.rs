@@ -3,6 +3,7 @@
 use std::{fs, path::Path, process::Command, time::Duration};
 
 use anyhow::Result;
+use viewgate::config::Home;
 use viewgate::ledger::{Ledger, Level, NewView};
 
 use crate::{
@@ -23,17 +24,20 @@ pub enum Setup {
     Grants(usize),
     Views(usize),
     TwoCores,
+    /// With so many views.
+    Postgres(usize),
 }
 
 /// Writes the home, and returns the command that serves it.
-pub fn serve(rig: &Rig, setup: Setup, home: &Path, port: u16) -> Result<Command> {
+pub fn serve(rig: &Rig, setup: Setup, home: &Path, port: u16, store: Option<&str>) -> Result<Command> {
     let pack = include_str!("templates/pack.toml")
         .replace("@ISSUE_FIELDS@", &format!("{ISSUE_FIELDS:?}"))
         .replace("@LIST_FIELDS@", &format!("{LIST_FIELDS:?}"))
         .replace("@PROSE@", &format!("{PROSE:?}"));
     fs::create_dir(home.join("rules"))?;
     fs::write(home.join("rules/bench.toml"), pack)?;
-    fs::write(home.join("viewgate.toml"), rig.render(&config(setup), home, port))?;
+    let store = store.map(|url| format!("store = \"{url}\"\n")).unwrap_or_default();
+    fs::write(home.join("viewgate.toml"), store + &rig.render(&config(setup), home, port))?;
 
     let cores = [rig.proxy_core, rig.spare_core];
     let mut command = command_on(rig, home, if setup == Setup::TwoCores { &cores } else { &cores[..1] });
@@ -79,8 +83,8 @@ fn command_on(rig: &Rig, home: &Path, cores: &[usize]) -> Command {
 
 /// Returns the id and the token of each.
 pub async fn open_views(home: &Path, setup: Setup) -> Result<Vec<(String, String)>> {
-    let count = if let Setup::Views(count) = setup { count } else { 1 };
-    let views = Ledger::open(&viewgate::config::Home::at(home)?)?.run(Level::Append, move |books| {
+    let count = if let Setup::Views(count) | Setup::Postgres(count) = setup { count } else { 1 };
+    let views = Ledger::open(&Home::at(home)?)?.run(Level::Append, move |books| {
         let opened = (0..count).map(|_| books.open_view(new_view()));
         opened.map(|opened| opened.map(|(view, token)| (view.id.to_string(), token))).collect()
     });

@@ -13,6 +13,7 @@ use indicatif::{HumanCount, ProgressBar};
 use nix::sys::statvfs::statvfs;
 use serde_json::{Map, Value};
 use tokio::time::sleep;
+use viewgate::config::Home;
 use viewgate::ledger::{Books, Entry, Fault, Ledger, Level, Observation, Query, Settlement};
 
 use crate::{
@@ -67,9 +68,7 @@ pub async fn measure(rig: &Rig, records: u64, rounds: u16) -> Result<()> {
 /// The record of a real request, so that the filling is of the real size.
 async fn newest_entry(home: &Path) -> Result<Entry> {
     let query = Query { view: None, after: 0, limit: 10, newest: true };
-    let rows = Ledger::open(&viewgate::config::Home::at(home)?)?
-        .run(Level::Read, move |books| books.rows(&query))
-        .await?;
+    let rows = Ledger::open(&Home::at(home)?)?.run(Level::Read, move |books| books.rows(&query)).await?;
     let row = rows.iter().rfind(|row| row.version.is_some()).context("the request left no record")?;
     let mut fields: Map<String, Value> = serde_json::from_str(&row.line)?;
     fields.retain(|name, _| !ENVELOPE.contains(&name.as_str()));
@@ -77,7 +76,7 @@ async fn newest_entry(home: &Path) -> Result<Entry> {
 }
 
 async fn fill(home: &Path, entry: Entry, records: u64) -> Result<()> {
-    let (ledger, progress) = (Ledger::open(&viewgate::config::Home::at(home)?)?, ProgressBar::new(records));
+    let (ledger, progress) = (Ledger::open(&Home::at(home)?)?, ProgressBar::new(records));
     eprintln!("Filling a ledger with {} records", HumanCount(records));
     while progress.position() < records {
         let (entry, count) = (entry.clone(), RECORDS_PER_VIEW.min(records - progress.position()));
@@ -112,7 +111,7 @@ fn fill_view(books: &mut Books, entry: &Entry, records: u64) -> Result<(), Fault
 }
 
 async fn commands(rig: &Rig, home: &Path) -> Result<[(&'static str, f64); 11]> {
-    let (records, view) = Ledger::open(&viewgate::config::Home::at(home)?)?
+    let (records, view) = Ledger::open(&Home::at(home)?)?
         .run(Level::Read, |books| Ok((books.last_seq()? as f64, books.views()?.pop())))
         .await?;
     let view = view.context("the ledger has no view")?.view;

@@ -10,7 +10,7 @@ use nix::{
 };
 
 /// A proxy may hold two sockets for each idle connection.
-const OPEN_FILES: u64 = 8192;
+const OPEN_FILES: u64 = 16_000;
 
 pub struct Machine {
     pub load_core: usize,

@@ -17,6 +17,7 @@ mod load;
 mod machine;
 mod measure;
 mod payload;
+mod postgres;
 mod process;
 mod proxy;
 mod report;

@@ -18,6 +18,7 @@ use crate::{
     call::{PLACEHOLDER, Shaping},
     client::{Client, Way},
     home::{self, Setup},
+    postgres::Postgres,
     process::{Process, pinned},
     rig::{self, Rig, TOKEN},
 };
@@ -67,6 +68,7 @@ pub struct Proxy {
     /// Its view, if it has only one.
     view: Option<String>,
     dir: TempDir,
+    _store: Option<Postgres>,
 }
 
 impl Proxy {
@@ -78,8 +80,14 @@ impl Proxy {
         let (dir, http2) = (folder.path(), setup == Setup::Http2);
         let origin_port = if http2 { rig.http2_port } else { rig.origin_port };
         let port = if kind == Kind::Direct { origin_port } else { rig::free_port()? };
+        let store = match (kind, setup) {
+            (Kind::Viewgate, Setup::Postgres(_)) => Some(Postgres::start(rig).await?),
+            _ => None,
+        };
         let command = match kind {
-            Kind::Viewgate => Some(home::serve(rig, setup, dir, port)?),
+            Kind::Viewgate => {
+                Some(home::serve(rig, setup, dir, port, store.as_ref().map(|store| &*store.url))?)
+            }
             Kind::Nginx => Some(nginx(rig, http2, dir, port)?),
             Kind::Squid => Some(squid(rig, dir, port)?),
             Kind::Mitmproxy => Some(mitmproxy(rig, dir, port)?),
@@ -103,7 +111,7 @@ impl Proxy {
             Kind::Squid | Kind::Mitmproxy => way.users.push(format!("bench:{:052}", 0)),
             Kind::Nginx | Kind::Direct => {}
         }
-        Ok(Self { process, client: Client::new(way)?, kind, setup, view, dir: folder })
+        Ok(Self { process, client: Client::new(way)?, kind, setup, view, dir: folder, _store: store })
     }
 
     pub fn dir(&self) -> &Path {

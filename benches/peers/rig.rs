@@ -37,6 +37,7 @@ pub struct Rig {
     /// Where the origin speaks HTTP/2.
     pub http2_port: u16,
     pub proxy_core: usize,
+    pub load_core: usize,
     pub spare_core: usize,
     pub viewgate: PathBuf,
     pub backend: Backend,
@@ -57,6 +58,7 @@ impl Rig {
             origin_port: free_port()?,
             http2_port: free_port()?,
             proxy_core: machine.proxy_core,
+            load_core: machine.load_core,
             spare_core: machine.spare_core,
             viewgate: viewgate
                 .canonicalize()

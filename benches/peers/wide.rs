@@ -69,6 +69,7 @@ impl Case {
 fn all() -> Vec<Case> {
     let (github, anthropic) = (Setup::Pack("github"), Setup::Pack("anthropic"));
     let (many, few, thousand) = (Load::KeepAlive(32), Load::KeepAlive(4), Load::KeepAlive(1000));
+    let fleet = Load::KeepAlive(10_000);
     let small = Run::from(Row::Small);
     let proxied =
         |name, title, setup, call, load| Case::new(name, title, setup, call, load).beside(Kind::Nginx);
@@ -131,6 +132,27 @@ fn all() -> Vec<Case> {
         Case::new("cores", "Two cores", Setup::TwoCores, Call::Issue, many)
             .beside_own("One core", small)
             .showing(&[Figure::CpuMicros, Figure::Rate]),
+        Case::new("postgres", "On PostgreSQL, 1 KB, 32 connections", Setup::Postgres(1), Call::Issue, many)
+            .beside(Kind::Squid)
+            .showing(&[Figure::Rate, Figure::CpuMicros]),
+        Case::new(
+            "postgres-one",
+            "On PostgreSQL, one connection",
+            Setup::Postgres(1),
+            Call::Issue,
+            Load::KeepAlive(1),
+        )
+        .beside_own("On SQLite", Run { load: Load::KeepAlive(1), ..small })
+        .showing(&[Figure::Latency]),
+        Case::new(
+            "postgres-views",
+            "On PostgreSQL, 10,000 views and connections",
+            Setup::Postgres(10_000),
+            Call::Issue,
+            fleet,
+        )
+        .beside_own("On SQLite", Run { setup: Setup::Views(10_000), load: fleet, ..small })
+        .showing(&[Figure::Rate, Figure::CpuMicros, Figure::Memory]),
     ]
 }
 
