@@ -264,7 +264,7 @@ async fn measure(dir: &Path, receipts: u64, per_view: u64) -> Result<Vec<(&'stat
     let home = Home::at(dir)?;
     home.create()?;
     fs::write(&home.config, config())?;
-    let (ledger, began) = (Ledger::open(dir)?, Instant::now());
+    let (ledger, began) = (Ledger::open(&Home::at(dir)?)?, Instant::now());
     let (view, halfway) = fill(&ledger, receipts, per_view).await?;
     eprintln!("Wrote {receipts} receipts, {per_view} to a view, in {:.1?}", began.elapsed());
     let token = ledger.run(Level::Synced, |books| books.add_operator("bench", "bench")).await?;

@@ -125,6 +125,7 @@ pub(super) struct Line {
     receipt: Option<Text>,
     decision: Option<Text>,
     code: Option<Code>,
+    mode: Option<Text>,
     operation: Option<Text>,
     reach: Option<Reach>,
     state_view_ref: Option<Text>,
@@ -199,6 +200,9 @@ impl Line {
         );
         text.extend(self.asked.iter().map(|asked| format!("  {}", word(asked))));
         text += &format!("\n    {receipt}  {view}");
+        if self.mode.is_some() {
+            text += &format!("  only observed: {} {}", or_dash(self.outcome), or_dash(self.status));
+        }
         text.extend(self.approval.iter().map(|approval| format!("  {approval}")));
         text.extend(self.by.iter().map(|by| format!(" approved by {}", word(by))));
         text.extend(self.reason.iter().chain(&self.detail).map(|why| format!("\n    {}", word(why))));

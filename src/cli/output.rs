@@ -1,19 +1,25 @@
 //! Standard output, for a person or for a program. Text from agents and origins stays text.
 
-use std::io::{self, BufWriter, Stdout, Write};
+use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 
 use serde::Serialize;
 
+use crate::model::printable;
 pub(super) use crate::model::printable::{lines, word};
 
 pub(super) struct Output {
     pub json: bool,
+    is_terminal: bool,
     writer: BufWriter<Stdout>,
 }
 
 impl Output {
     pub fn new(json: bool) -> Self {
-        Self { json, writer: BufWriter::with_capacity(64 << 10, io::stdout()) }
+        Self {
+            json,
+            is_terminal: io::stdout().is_terminal(),
+            writer: BufWriter::with_capacity(64 << 10, io::stdout()),
+        }
     }
 
     /// Prints `value` for a program, or what `text` returns for a person.
@@ -26,8 +32,9 @@ impl Output {
         if self.json { Ok(()) } else { self.raw(&lines(text)) }
     }
 
-    /// Byte for byte, as a record's digest needs it.
+    /// Byte for byte, as a record's digest needs it. Only on a terminal does JSON get further escapes.
     pub fn raw(&mut self, line: &str) -> io::Result<()> {
+        let line = if self.json && self.is_terminal { printable::json(line) } else { line.into() };
         self.writer.write_all(line.as_bytes())?;
         self.writer.write_all(b"\n")
     }

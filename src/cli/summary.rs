@@ -101,6 +101,7 @@ struct Record {
     receipt: Option<Text>,
     decision: Option<Text>,
     code: Option<Code>,
+    mode: Option<Text>,
     outcome: Option<Outcome>,
     kind: Option<Text>,
     operation: Option<Text>,
@@ -174,7 +175,7 @@ impl Summary {
         Ok(summary)
     }
 
-    fn add(&mut self, record: Record, waiting: &[Text]) {
+    fn add(&mut self, mut record: Record, waiting: &[Text]) {
         if record.record == Kind::Approval {
             let mut holds = self.held.groups.iter_mut().map(|group| &mut group.what);
             if let Some(held) = holds.find(|held| Some(&held.approval) == record.approval.as_ref()) {
@@ -183,6 +184,8 @@ impl Summary {
             return;
         }
         let (Some(receipt), Some(outcome)) = (&record.receipt, record.outcome) else { return };
+        // What was only observed went through, whatever its code.
+        record.code.take_if(|_| record.mode.is_some() && outcome != Outcome::NoImpact);
         match (record.code, &record.approval) {
             (Some(Code::ApprovalPending), Some(id)) => {
                 let (tally, state) = match waiting.contains(id) {

@@ -145,14 +145,15 @@ pub(super) async fn export(home: &Home, out: &mut Output) -> Result<()> {
     let ledger = open_ledger(home)?;
     let (header, mut numbers) = ledger.run(Level::Synced, Books::seal_export).await?;
     out.raw(&header)?;
-    let mut pages = Pages::new(&ledger, None).after(numbers.start() - 1);
-    while let Some((rows, _)) = pages.next().await? {
-        for row in &rows {
-            if numbers.next().is_none() {
-                return Ok(());
-            }
-            out.raw(&row.line)?;
-        }
+    let first = *numbers.start();
+    let mut pages = Pages::new(&ledger, None).after(first - 1);
+    while !numbers.is_empty()
+        && let Some((rows, _)) = pages.next().await?
+    {
+        rows.iter().take_while(|row| row.seq <= *numbers.end()).try_for_each(|row| out.raw(&row.line))?;
+        numbers = rows.last().map_or(0, |row| row.seq + 1)..=*numbers.end();
     }
+    let is_whole = ledger.run(Level::Read, Books::pruned).await?.through() < first;
+    ensure!(is_whole, "retention took records while they were being exported: export again");
     Ok(())
 }

@@ -68,8 +68,11 @@ fn observed(entry: &AgentEntry, remarks: &mut Vec<Problem>) -> Result<Option<Vec
     let addresses = networks(&entry.addresses)?;
     let mode = entry.mode.as_ref().filter(|mode| mode.get_ref().0 == Mode::Observe);
     remarks.extend(mode.map(|mode| {
-        Problem::at(mode, "this agent is only observed: its requests go through, whatever its grants say")
-            .warning()
+        Problem::at(
+            mode,
+            "this agent is only observed: whatever a client that is known as it asks for goes through",
+        )
+        .warning()
     }));
     Ok(mode.map(|_| addresses))
 }

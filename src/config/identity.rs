@@ -40,6 +40,15 @@ pub enum Keys {
     Discovered(Target),
 }
 
+impl Keys {
+    pub fn place(&self) -> String {
+        match self {
+            Self::File(path) => path.display().to_string(),
+            Self::At(target) | Self::Discovered(target) => target.to_string(),
+        }
+    }
+}
+
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct IssuerEntry {

@@ -92,6 +92,7 @@ enum Way {
 #[derive(Deserialize)]
 struct Receipt {
     code: Option<Code>,
+    mode: Option<serde::de::IgnoredAny>,
     outcome: Outcome,
     kind: Option<String>,
     url: String,
@@ -116,7 +117,9 @@ struct Details {
 
 impl Receipt {
     fn strand(&self, waiting: &[String]) -> Strand {
-        let way = match (self.code, self.kind.as_deref()) {
+        // What was only observed went through, whatever its code.
+        let code = self.code.filter(|_| self.mode.is_none() || self.outcome == Outcome::NoImpact);
+        let way = match (code, self.kind.as_deref()) {
             // A write whose response was withheld has still left.
             (code, Some("write")) if code.is_none() || self.outcome != Outcome::NoImpact => Way::Written,
             (Some(_), _) if self.approval.as_ref().is_some_and(|id| waiting.contains(id)) => Way::Held,

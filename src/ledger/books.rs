@@ -112,6 +112,7 @@ impl Books {
 
     fn forget_all(&mut self) {
         self.cache.clear();
+        self.anchor.is_checked = false;
         self.closings += 1;
     }
 

@@ -106,7 +106,8 @@ impl Books {
     /// Returns the record's number, and its version if it is an observation.
     pub(super) fn append(&mut self, kind: Kind, view: Option<&str>, entry: &Entry) -> Result<(u64, u64)> {
         let head = self.head()?;
-        let seq = head.seq + 1;
+        // A gap is what `verify` can still see of a loss once the anchor has moved on.
+        let seq = head.seq + 1 + u64::from(self.has_forked()?);
         let mut line = Object::reusing(std::mem::take(&mut self.line));
         line.value("seq", seq);
         line.value("record", kind);
@@ -134,8 +135,8 @@ impl Books {
         let text = simdutf8::basic::from_utf8(&line).map_err(StoreError::new)?;
         self.store.append(Row { seq, view, version, line: text })?;
         self.index(seq, text)?;
-        *self.edit_or_new::<Head>("")? =
-            Head { seq, digest, signed: if kind == Kind::Checkpoint { seq } else { head.signed } };
+        let head = Head { seq, digest, signed: if kind == Kind::Checkpoint { seq } else { head.signed } };
+        (*self.edit_or_new::<Head>("")?, self.anchor.appended) = (head, Some(head));
         self.line = line;
         Ok((seq, version.unwrap_or_default()))
     }
@@ -146,6 +147,11 @@ impl Books {
 
     pub fn last_seq(&mut self) -> std::result::Result<u64, Fault> {
         Ok(self.head()?.seq)
+    }
+
+    /// How many records no checkpoint covers yet.
+    pub fn unsigned(&mut self) -> std::result::Result<u64, Fault> {
+        Ok(self.head().map(|head| head.seq.saturating_sub(head.signed))?)
     }
 
     pub fn note_policy(&mut self, policy: Digest) -> std::result::Result<(), Fault> {

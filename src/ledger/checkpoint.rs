@@ -19,7 +19,12 @@ use crate::{config, model::Digest};
 #[derive(Default)]
 pub(super) struct Anchor {
     path: PathBuf,
+    /// The newest record that this process knows to have been committed.
     pub head: Head,
+    /// The same, of the open transaction.
+    pub appended: Option<Head>,
+    /// Whether the store has been seen to hold `head` since it may last have been replaced.
+    pub is_checked: bool,
     /// A checkpoint that the open transaction appended.
     pending: Option<String>,
 }
@@ -43,17 +48,18 @@ impl Anchor {
             }
             None => Head::default(),
         };
-        Ok(Self { path, head, pending: None })
+        Ok(Self { path, head, ..Self::default() })
     }
 
     pub fn committed(&mut self) {
+        self.head = self.appended.take().unwrap_or(self.head);
         if let Some(Err(error)) = self.pending.take().map(|line| replace(&self.path, &format!("{line}\n"))) {
             tracing::warn!("can't write {}: {error}", self.path.display());
         }
     }
 
     pub fn undone(&mut self) {
-        self.pending = None;
+        (self.pending, self.appended, self.is_checked) = Default::default();
     }
 }
 
@@ -70,9 +76,22 @@ pub(super) struct Export {
 }
 
 impl Books {
+    /// Whether the store has another record in the anchor's place, as after a failover that lost commits.
+    pub(super) fn has_forked(&mut self) -> Result<bool, StoreError> {
+        let Head { seq, digest, .. } = self.anchor.head;
+        if std::mem::replace(&mut self.anchor.is_checked, true) || seq == 0 {
+            return Ok(false);
+        }
+        let has_forked =
+            self.run_of(seq..seq + 1)?.iter().any(|row| Digest::of(row.line.as_bytes()) != digest);
+        if has_forked {
+            tracing::error!("the ledger has lost record {seq}, and has another in its place");
+        }
+        Ok(has_forked)
+    }
+
     pub(super) fn is_signed(&mut self) -> Result<bool, Fault> {
-        let head = self.head()?;
-        Ok(head.signed == head.seq)
+        Ok(self.unsigned()? == 0)
     }
 
     /// Needs [`super::Level::Synced`], or the anchor could outlive the records that it vouches for.

@@ -109,7 +109,9 @@ impl Books {
         let (signers, path) = (self.signers()?, self.home.join(PRIVATE));
         if signers.is_empty() && !path.exists() {
             let seed = format!("{}\n", hex::encode(random_bytes::<32>()));
-            replace(&path, &seed).map_err(|error| StoreError::at(&path, error))?;
+            let unwritable =
+                |error| Fault::Invalid(format!("nothing signs the ledger: can't write {PRIVATE}: {error}"));
+            replace(&path, &seed).map_err(unwritable)?;
         }
         let mut known = self.public_keys()?;
         let pair =

@@ -14,6 +14,7 @@ mod holds;
 mod index;
 mod keys;
 mod moving;
+mod names;
 mod object;
 mod operators;
 mod postgres;
@@ -104,6 +105,10 @@ impl Ledger {
         let (named, marker) = (config::Store::of(home).map_err(StoreError::new)?, home.store_marker());
         let anchor = Anchor::path(&home.dir, named.as_ref())?;
         let store: Box<dyn store::Store> = match named {
+            Some(_) if Sqlite::is_in_use(&home.dir) => {
+                let why = "the config names a `store`, and a proxy still uses viewgate.db: stop that, then run `viewgate store move`";
+                return Err(StoreError::new(why));
+            }
             Some(store) => {
                 let _ = std::fs::write(marker, "");
                 Box::new(Postgres::new(store))

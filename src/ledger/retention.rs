@@ -9,7 +9,7 @@ use super::{Books, Entry, Fault, Kind, Ledger, Level, Query, Row, books::State, 
 use crate::model::Digest;
 
 /// Requests wait for each step, so it is short.
-const STEP: u64 = 2000;
+const STEP: u32 = 500;
 
 /// The last record that retention has taken away.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,21 +36,8 @@ impl Ledger {
         while self.run(Level::Append, move |books| books.delete_some(through)).await? {}
         if count > 0 {
             self.checkpoint().await?;
-            self.forget_views(before).await?;
         }
         Ok(count)
-    }
-
-    async fn forget_views(&self, before: Timestamp) -> Result<(), Fault> {
-        let entries = self.run(Level::Read, move |books| books.entries_of_views_closed(before)).await?;
-        for some in entries.chunks(STEP as usize) {
-            let some = some.to_vec();
-            let forget = move |books: &mut Books| {
-                Ok(some.iter().try_for_each(|(kind, key)| books.forget(kind, key))?)
-            };
-            self.run(Level::Append, forget).await?;
-        }
-        Ok(())
     }
 }
 
@@ -115,13 +102,22 @@ impl Books {
 
     /// False once none is left.
     fn delete_some(&mut self, through: u64) -> Result<bool, Fault> {
-        let first = self.store.rows(&Query { view: None, after: 0, limit: 1, newest: false })?.pop();
-        let Some(first) = first.map(|row| row.seq).filter(|first| *first <= through) else {
-            return Ok(false);
-        };
-        let last = through.min(first + STEP);
-        self.store.prune(last)?;
-        self.forget_index(first..last + 1)?;
+        #[derive(Deserialize)]
+        struct Kinded {
+            record: Kind,
+        }
+        let mut rows = self.store.rows(&Query { view: None, after: 0, limit: STEP, newest: false })?;
+        rows.retain(|row| row.seq <= through);
+        let Some((first, last)) = rows.first().zip(rows.last()) else { return Ok(false) };
+        self.store.prune(last.seq)?;
+        self.forget_index(first.seq..last.seq + 1)?;
+        for row in rows.iter().filter(|row| row.version.is_none()) {
+            if let (Some(view), Ok(Kinded { record: Kind::ViewClosed })) =
+                (&row.view, serde_json::from_str(&row.line))
+            {
+                self.forget_view(view)?;
+            }
+        }
         Ok(true)
     }
 }

@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Duration};
 
 use compact_str::format_compact;
-use foldhash::HashSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -146,6 +145,14 @@ impl State for Token {
     const KIND: &'static str = "token";
 }
 
+/// Filed under its view.
+#[derive(Serialize, Deserialize)]
+struct TokenOf(Digest);
+
+impl State for TokenOf {
+    const KIND: &'static str = "token_of";
+}
+
 /// Filed under `PARENT/CHILD`.
 #[derive(Serialize, Deserialize)]
 struct Child(Text);
@@ -179,7 +186,9 @@ impl Books {
     pub fn open_view(&mut self, new: NewView) -> Result<(Arc<View>, String), Fault> {
         let (view, token) =
             (self.add_view(new, None)?, format!("{TOKEN_PREFIX}{}", hex::encode(random_bytes::<24>())));
-        self.put(&Digest::of(token.as_bytes()).hex(), Token(view.id.clone()))?;
+        let digest = Digest::of(token.as_bytes());
+        self.put(&digest.hex(), Token(view.id.clone()))?;
+        self.put(&view.id, TokenOf(digest))?;
         Ok((view, token))
     }
 
@@ -322,28 +331,20 @@ impl Books {
         Ok(())
     }
 
-    /// The kinds and keys of all that is kept for the families that had closed by then.
-    pub(super) fn entries_of_views_closed(
-        &mut self,
-        before: Timestamp,
-    ) -> Result<Vec<(Text, String)>, Fault> {
-        let views = self.scan::<ViewState>("")?;
-        let closed = views.iter().filter(|(_, state)| state.closed_at.is_some_and(|at| at < before));
-        let closed: HashSet<&str> = closed.map(|(id, _)| id.as_str()).collect();
-        let gone = views.iter().filter(|(_, state)| closed.contains(state.view.root.as_str()));
-        let gone: HashSet<&str> = gone.map(|(id, _)| id.as_str()).collect();
-
-        let tokens = self.scan::<Token>("")?.into_iter().filter(|(_, token)| gone.contains(token.0.as_str()));
-        let mut entries: Vec<_> = tokens.map(|(key, _)| (Token::KIND.into(), key)).collect();
-        for kind in [Child::KIND, Counter::KIND, Rises::KIND] {
-            let keys = self.store.scan(kind, "sv_")?.into_iter().map(|(key, _)| key);
-            let is_gone = |key: &String| key.split('/').next().is_some_and(|view| gone.contains(view));
-            entries.extend(keys.filter(is_gone).map(|key| (kind.into(), key)));
+    /// Takes away all that is kept for a closed view and its descendants.
+    pub(super) fn forget_view(&mut self, id: &str) -> Result<(), Fault> {
+        let Some(state) = self.take::<ViewState>(id)? else { return Ok(()) };
+        if let Some(TokenOf(token)) = self.take::<TokenOf>(id)? {
+            self.take::<Token>(&token.hex())?;
         }
-        // Newest first, so that no child is ever left without its root.
-        let views = views.iter().rev().filter(|(id, _)| gone.contains(id.as_str()));
-        entries.extend(views.map(|(id, _)| (ViewState::KIND.into(), id.clone())));
-        Ok(entries)
+        if let Some(parent) = &state.view.parent {
+            self.take::<Child>(&format!("{parent}/{id}"))?;
+        }
+        self.take::<Rises>(id)?;
+        for (key, _) in self.scan::<Counter>(&format!("{id}/"))? {
+            self.take::<Counter>(&key)?;
+        }
+        self.scan::<Child>(&format!("{id}/"))?.iter().try_for_each(|(_, child)| self.forget_view(&child.0))
     }
 
     pub(super) fn add_ticket(&mut self, view: &View, ticket: Ticket) -> Result<(), Fault> {

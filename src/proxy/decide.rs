@@ -24,23 +24,24 @@ pub(super) type Classified = (Arc<Connection>, Call, Option<Target>);
 
 impl Arrival {
     pub async fn classify(&mut self, way: &Way, mut head: Parts) -> Result<Classified, Refusal> {
-        let sent = inbound::target(way, &head)?;
+        let sent = inbound::target(way, &head);
+        let settled = self.peer.settle(&self.shared, &self.live, self.standing.view.agent());
+        match settled.and_then(|(share, quota)| share.seat(&quota)) {
+            Ok(seat) => self.seat = seat,
+            Err(refusal) => {
+                self.notes.target = sent.ok();
+                // Its refusal needs a record, so an agent that floods must not get that at once.
+                Box::pin(tokio::time::sleep(BRAKE)).await;
+                return Err(refusal);
+            }
+        }
         self.notes.is_observed = self.live.config.policy.observes(&self.standing.view.agents);
-        let target = if self.notes.is_observed { sent } else { unfence_path(sent)? };
+        let target = if self.notes.is_observed { sent? } else { unfence_path(sent?)? };
         self.notes.target = Some(target.clone());
         self.notes.named_version = inbound::named_version(&self.standing, &head.headers)?;
         inbound::end_to_end(&mut head.headers)?;
         if self.shared.stopping.is_cancelled() {
             return Err(Refusal::new(Code::RecordFailed, "the proxy is stopping.").then("Retry later."));
-        }
-        let settled = self.peer.settle(&self.shared, &self.live, self.standing.view.agent());
-        match settled.and_then(|(share, quota)| share.seat(&quota)) {
-            Ok(seat) => self.seat = seat,
-            Err(refusal) => {
-                // Its refusal needs a record, so an agent that floods must not get that at once.
-                Box::pin(tokio::time::sleep(BRAKE)).await;
-                return Err(refusal);
-            }
         }
         match self.notes.is_observed {
             true => Box::pin(self.classify_observed(head, target)).await,

@@ -31,7 +31,7 @@ pub(super) async fn serve(shared: Arc<Shared>, way: Way, wire: Wire) {
 async fn serve_redirected(shared: Arc<Shared>, way: Way, wire: Wire) {
     if let Some(tunnel) =
         way.tunnel.as_ref().filter(|tunnel| detour::is_opaque(&shared, None, &tunnel.origin))
-        && let Ok(standing) = identify::identify(&shared, &way, &HeaderMap::new()).await
+        && let Ok((_, standing)) = identify::identify(&shared, &way, &HeaderMap::new()).await
         && detour::is_opaque(&shared, Some(&standing.view), &tunnel.origin)
     {
         return drop(detour::begin_opaque(shared, way, End::Wire(wire)).await);
@@ -60,7 +60,7 @@ async fn connect(
     way: &Way,
     mut request: Request<Incoming>,
 ) -> Result<Response<Body>, Refusal> {
-    let (caller, standing) = identify::introduce(shared, way, request.headers()).await?;
+    let (caller, standing) = identify::identify(shared, way, request.headers()).await?;
     way.peer.settle(shared, &shared.live.load(), standing.view.agent())?;
     let authority = request.uri().authority().map_or("", |authority| authority.as_str());
     let origin = Origin::from_authority(Scheme::Https, authority).map_err(Refusal::ambiguous)?;

@@ -18,7 +18,7 @@ use super::{
     body::Body,
     feedback,
     graphql::Screen,
-    identify::{Peer, identify},
+    identify::{Caller, Peer, identify},
     inbound::Way,
     link::Link,
     live::Live,
@@ -44,6 +44,7 @@ pub(super) struct Arrival {
     pub notes: Notes,
     pub upload: Upload,
     pub client: Client,
+    pub caller: Caller,
     pub peer: Arc<Peer>,
     pub seat: Seat,
 }
@@ -67,13 +68,13 @@ async fn respond(
     client: Client,
 ) -> Response<Body> {
     let _under_way = shared.under_way.token();
-    let standing = match identify(&shared, &way, &head.headers).await {
-        Ok(standing) => standing,
+    let (caller, standing) = match identify(&shared, &way, &head.headers).await {
+        Ok(identified) => identified,
         Err(refusal) => return upload.discard(feedback::unidentified(&shared, &way, &refusal)),
     };
     let (live, receipt, notes) = (shared.live.load_full(), new_receipt(), Notes::new(&head));
     let (peer, seat) = (way.peer.clone(), Seat::default());
-    let mut arrival = Arrival { shared, live, standing, receipt, notes, upload, client, peer, seat };
+    let mut arrival = Arrival { shared, live, standing, receipt, notes, upload, client, caller, peer, seat };
 
     let mut exchange = match arrival.classify(&way, head).await {
         Ok((connection, call, redirect)) => Exchange { arrival, connection, call, redirect, screen: None },

@@ -60,15 +60,16 @@ pub(super) async fn retain(shared: Arc<Shared>) {
 }
 
 async fn keep_ledger(shared: &Shared) {
-    let mut closings = 0;
+    let mut closings = None;
     loop {
         for _ in 0..TICKS_PER_CHECKPOINT {
             tokio::time::sleep(TICK).await;
-            if shared.changes.receiver_count() > 0
-                && let Ok(now) = shared.ledger.run(Level::Read, |books| Ok(books.closings())).await
-                && std::mem::replace(&mut closings, now) != now
-            {
-                shared.changes.send_replace(());
+            if shared.changes.receiver_count() > 0 {
+                // While the store is away, any view may have been closed.
+                let now = shared.ledger.run(Level::Read, |books| Ok(books.closings())).await.ok();
+                if std::mem::replace(&mut closings, now) != now || now.is_none() {
+                    shared.changes.send_replace(());
+                }
             }
         }
         // The writer logs a failure, and the next round tries again.

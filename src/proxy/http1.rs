@@ -28,7 +28,8 @@ pub(super) const IDLE: Duration = Duration::from_secs(10 * 60);
 pub(super) const MAX_HEAD: usize = 64 << 10;
 /// A connection is put to rest after one or two of these with no request.
 const PAUSE: Duration = Duration::from_millis(50);
-const LINGER: Duration = Duration::from_secs(1);
+/// What a drain gives a connection that seems to have nothing to do.
+pub(super) const LINGER: Duration = Duration::from_secs(1);
 
 pub(super) async fn serve<T, F>(
     mut socket: Socket<T>,

@@ -1,6 +1,6 @@
 //! The first step: whose request it is.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use http::{HeaderMap, header::PROXY_AUTHORIZATION};
@@ -60,6 +60,16 @@ impl Caller {
         Self::Automatic(Arc::new(Automatic { evidence, expires_at, known: Mutex::default() }))
     }
 
+    /// Whether it would still be taken for that agent, and if so for how long at most.
+    pub fn is_still(&self, agent: &str, live: &Live) -> Result<Duration, Refusal> {
+        let Self::Automatic(automatic) = self else { return Ok(Duration::MAX) };
+        if automatic.source(live)?.agent != agent {
+            return Err(Refusal::new(Code::Unidentified, "its client is now known as another agent."));
+        }
+        let left = |at: Timestamp| Timestamp::now().duration_until(at).unsigned_abs();
+        Ok(automatic.expires_at.map_or(Duration::MAX, left))
+    }
+
     /// Asks the ledger each time, so a view that another process closed is closed at once.
     async fn standing(&self, shared: &Shared) -> Result<Standing, Refusal> {
         match self {
@@ -97,35 +107,33 @@ async fn standing(shared: &Shared, who: Who) -> Result<Standing, Refusal> {
     Ok(shared.ledger.run(Level::Read, move |books| books.standing(&who)).await?)
 }
 
-pub(super) async fn identify(shared: &Shared, way: &Way, headers: &HeaderMap) -> Result<Standing, Refusal> {
-    match &way.caller {
-        Some(caller) => caller.standing(shared).await,
-        None => Ok(Box::pin(introduce(shared, way, headers)).await?.1),
-    }
-}
-
-/// As [`identify`], and says whose any further requests in the same tunnel are.
-///
-/// A token that is no good is never made up for by an address: a closed view stays closed.
-pub(super) async fn introduce(
+/// Also says whose any further requests in the same tunnel are.
+pub(super) async fn identify(
     shared: &Shared,
     way: &Way,
     headers: &HeaderMap,
 ) -> Result<(Caller, Standing), Refusal> {
+    match &way.caller {
+        Some(caller) => Ok((caller.clone(), caller.standing(shared).await?)),
+        None => Box::pin(introduce(shared, way, headers)).await,
+    }
+}
+
+/// A token that is no good is never made up for by an address: a closed view stays closed.
+async fn introduce(shared: &Shared, way: &Way, headers: &HeaderMap) -> Result<(Caller, Standing), Refusal> {
     let evidence = || way.peer.evidence.clone();
-    let caller = match (&way.caller, token(headers)) {
-        (Some(caller), _) => caller.clone(),
-        (None, None) => Caller::automatic(evidence(), None),
-        (None, Some(_)) if !way.peer.is_private && !shared.live.load().config.settings.cleartext_tokens => {
+    let caller = match token(headers)? {
+        None => Caller::automatic(evidence(), None),
+        Some(_) if !way.peer.is_private && !shared.live.load().config.settings.cleartext_tokens => {
             let refusal = Refusal::new(Code::Unidentified, "this listener takes no tokens in the clear.");
             return Err(refusal.then("Use a TLS listener, or send no token if your address is known."));
         }
         // A view's token has no dots.
-        (None, Some(token)) if token.contains(&b'.') => {
+        Some(token) if token.contains(&b'.') => {
             let (claims, expires_at) = workload::check(&shared.live.load_full(), &token).await?;
             Caller::automatic(Evidence { token: Some(claims), ..evidence() }, Some(expires_at))
         }
-        (None, Some(token)) => {
+        Some(token) => {
             let standing = standing(shared, Who::Token(Digest::of(&token))).await?;
             return Ok((Caller::View(standing.view.clone()), standing));
         }
@@ -134,12 +142,20 @@ pub(super) async fn introduce(
     Ok((caller, standing))
 }
 
-/// A Basic password, or a Bearer token.
-fn token(headers: &HeaderMap) -> Option<Vec<u8>> {
-    let (scheme, value) = headers.get(PROXY_AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    if scheme.eq_ignore_ascii_case("bearer") {
-        return Some(value.trim().into());
-    }
-    let pair = STANDARD.decode(value.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
-    pair.rsplit(|&byte| byte == b':').find(|part| !part.is_empty()).map(|part| part.trim_ascii().to_vec())
+/// A Basic password, or a Bearer token. Some clients send an empty one when they have none.
+fn token(headers: &HeaderMap) -> Result<Option<Vec<u8>>, Refusal> {
+    let written = headers.get(PROXY_AUTHORIZATION).map_or(&[][..], |value| value.as_bytes());
+    let (scheme, value) =
+        written.split_at(written.iter().position(|&byte| byte == b' ').unwrap_or(written.len()));
+    let token = match (&scheme.to_ascii_lowercase()[..], value.trim_ascii()) {
+        (b"" | b"bearer", value) => Some(value.to_vec()),
+        (b"basic", value) => STANDARD.decode(value).ok().map(|pair| {
+            let mut parts = pair.rsplit(|&byte| byte == b':').map(<[u8]>::trim_ascii);
+            parts.find(|part| !part.is_empty()).unwrap_or_default().to_vec()
+        }),
+        _ => None,
+    };
+    let unreadable =
+        || Refusal::new(Code::Unidentified, "its `Proxy-Authorization` is neither Basic nor Bearer.");
+    Ok(Some(token.ok_or_else(unreadable)?).filter(|token| !token.is_empty()))
 }

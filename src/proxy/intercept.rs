@@ -107,7 +107,21 @@ where
         Some(ended) => ended,
         None => {
             connection.as_mut().graceful_shutdown();
-            connection.await
+            // hyper waits for the answer to a ping, which a client that isn't reading never gives.
+            let idle = async {
+                let mut was_busy = true;
+                while std::mem::replace(
+                    &mut was_busy,
+                    Arc::strong_count(&way) + Arc::strong_count(&way.peer) > 2,
+                ) || was_busy
+                {
+                    tokio::time::sleep(http1::LINGER).await;
+                }
+            };
+            tokio::select! {
+                ended = connection => ended,
+                () = idle => Ok(()),
+            }
         }
     };
     if let Err(error) = ended {

@@ -52,6 +52,7 @@ impl EncodeLabelValue for Code {
 /// What a scrape has read from the ledger.
 pub(super) struct Ledgered {
     pub records: u64,
+    pub unsigned: u64,
     pub waiting: usize,
     /// Each export, with the last record that it has delivered.
     pub cursors: Vec<(String, u64)>,
@@ -122,8 +123,9 @@ impl Shared {
         let mut plain = |name: &str, help: &str, value: i64| registry.register(name, help, gauge(value));
         plain("ca_expiry_timestamp_seconds", "When the signing CA expires", live.authority.expiry());
         plain("store_up", "Whether the ledger answers", ledger.is_some().into());
-        if let Some(Ledgered { records, waiting, .. }) = ledger {
+        if let Some(Ledgered { records, unsigned, waiting, .. }) = ledger {
             plain("ledger_records", "The number of the ledger's newest record", records.cast_signed());
+            plain("ledger_unsigned_records", "Records that no checkpoint covers yet", unsigned.cast_signed());
             plain("approvals_waiting", "Held requests that wait for a person", waiting as i64);
         }
         let mut exposition = String::new();

@@ -141,8 +141,15 @@ impl Proxy {
         if config.settings.store.is_none() && std::fs::remove_file(home.store_marker()).is_ok() {
             tracing::warn!("the config no longer names a `store`, so the ledger is viewgate.db again");
         }
+        if config.settings.store.is_some() && home.dir.join("viewgate.db").exists() {
+            tracing::warn!(
+                "viewgate.db has not been moved into `store`, so its views, labels and stops don't count"
+            );
+        }
         let (listeners, monitor) = (listeners(&config), config.settings.monitor);
         let mut proxy = Self::new(home, config, &listeners, monitor.is_some()).await?;
+        // Whoever copies `certs/` to other replicas once this one has started must find the ledger's key there.
+        proxy.shared.ledger.checkpoint().await?;
         for listener in listeners {
             proxy.open(listener.address)?;
         }
@@ -334,13 +341,15 @@ impl Shared {
                 .clone()
         });
         let open: Vec<Listener> = open.collect();
-        let live = Live::new((&self.home, config), &open, &self.dialer, &self.keyring, &self.sources)?;
+        let (earlier, live) =
+            (&live, Live::new((&self.home, config), &open, &self.dialer, &self.keyring, &self.sources)?);
+        live.issuers.iter().for_each(|issuer| issuer.inherit(&earlier.issuers));
         let policy = live.config.policy.digest;
         // Queued first, so that it precedes every decision under it; a revocation must not wait for it.
-        let noted = self.ledger.run(Level::Append, move |books| books.note_policy(policy));
+        self.ledger.insist(move |books| books.note_policy(policy));
         self.live.store(Arc::new(live));
         self.changes.send_replace(());
         tracing::info!("now using the config {policy}");
-        Ok(noted.await?)
+        Ok(())
     }
 }

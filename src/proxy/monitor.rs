@@ -52,7 +52,12 @@ async fn respond(shared: &Shared, request: Request<Incoming>) -> Result<Response
             let ledger = ask(shared, |books| {
                 let cursors = exports.into_iter().map(|name| books.cursor(&name).map(|after| (name, after)));
                 let cursors = cursors.collect::<Result<_, _>>()?;
-                Ok(Ledgered { records: books.last_seq()?, waiting: books.waiting("")?.len(), cursors })
+                Ok(Ledgered {
+                    records: books.last_seq()?,
+                    unsigned: books.unsigned()?,
+                    waiting: books.waiting("")?.len(),
+                    cursors,
+                })
             });
             (StatusCode::OK, OPEN_METRICS, shared.exposition(ledger.await))
         }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     ledger::{Approval, Settlement},
-    model::{Outcome, Refusal, Target, Text},
+    model::{Code, Outcome, Refusal, Target, Text},
     policy::{Graded, Permit},
 };
 
@@ -139,6 +139,15 @@ impl Notes {
                 .any(|word| name.ends_with(word));
             url.push(if position == 0 { '?' } else { '&' });
             url.extend(if is_secret { [key, "=*"] } else { [pair, ""] });
+        }
+        // With no pack to say so, any part of an observed agent's URL may be its key, as a webhook's is.
+        if self.would_be.as_ref().is_some_and(|refusal| refusal.code == Code::UnknownDestination) {
+            let rest = url.split_off(target.origin.followed_by(&[]).len());
+            url.extend(rest.split_inclusive(['/', '?', '&', '=']).flat_map(|piece| {
+                let word = piece.trim_end_matches(['/', '?', '&', '=']);
+                let is_random = word.len() >= 20 && word.contains(|c: char| c.is_ascii_digit());
+                [if is_random { "*" } else { word }, &piece[word.len()..]]
+            }));
         }
         url.truncate(url.floor_char_boundary(MAX_URL));
         url

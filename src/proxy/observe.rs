@@ -9,7 +9,6 @@ use super::{
     decide::Classified,
     exchange::{Arrival, Exchange},
     hold, link,
-    outgoing::limit_codings,
     record::Shown,
     reply::Shaped,
     send::Answered,
@@ -130,7 +129,7 @@ impl Exchange {
     async fn forward(
         &mut self,
         target: Target,
-        mut head: Parts,
+        head: Parts,
         payload: Payload,
         is_plain: bool,
     ) -> Result<Shaped, Refusal> {
@@ -139,7 +138,6 @@ impl Exchange {
         asked.remove(header::ACCEPT_ENCODING);
         let plain =
             Call::blank(self.call.pack.clone(), Login::Client, (head.method.clone(), target, asked), false);
-        limit_codings(&mut head.headers, &plain.operation);
 
         let (origin, repeat) = (&plain.target.origin, if is_plain { Repeat::Safe } else { Repeat::Never });
         let sending = async {
@@ -147,15 +145,24 @@ impl Exchange {
             sent.map_err(|error| link::failed(origin, error))
         };
         let sent = if is_plain { self.arrival.client.unless_gone(sending).await } else { sending.await };
-        let response = sent.map_err(|refusal| self.unanswered(refusal))?;
+        let mut response = sent.map_err(|refusal| self.unanswered(refusal))?;
         self.arrival.notes.answered(response.status(), is_plain);
 
+        // No secret was sent, so a body that can't be decoded passes as it is.
+        let mut codings = Vec::new();
+        if body::decoder(response.headers()).is_err()
+            && let header::Entry::Occupied(entry) = response.headers_mut().entry(header::CONTENT_ENCODING)
+        {
+            codings.extend(entry.remove_entry_mult().1.map(|coding| (header::CONTENT_ENCODING, coding)));
+        }
         let (shape, limits) = Default::default();
         let judged = std::mem::replace(&mut self.call, plain);
         let shaped =
             self.shape(Answered { response, shape, limits, tie: None, range: None, mcp: None }).await;
         self.call = judged;
-        shaped
+        let mut shaped = shaped?;
+        shaped.head.headers.extend(codings);
+        Ok(shaped)
     }
 
     /// It dials under the rules of the origin's connection, or else the agent's, and shows no client certificate.
@@ -167,8 +174,8 @@ impl Exchange {
             .ok_or_else(|| Refusal::new(Code::UnknownDestination, "this agent is no longer observed."))
     }
 
-    /// Those that may not pass on an upgraded connection. What an observed agent sends is its own.
-    pub fn secrets_to_stop(&self) -> Arc<Scrubber> {
-        if self.arrival.notes.is_observed { Arc::new(Scrubber::new(&[])) } else { self.foreign_secrets() }
+    /// For where looking for them could break what an observed agent does with its own keys.
+    pub fn unless_observed(&self, secrets: Arc<Scrubber>) -> Arc<Scrubber> {
+        if self.arrival.notes.is_observed { Arc::new(Scrubber::new(&[])) } else { secrets }
     }
 }

@@ -1,6 +1,6 @@
 //! The last step: the observation is committed, and only then is the response marked and handed over.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderMap, Method, Response, StatusCode, header, response::Parts};
@@ -12,6 +12,7 @@ use super::{
     body::Body,
     exchange::Exchange,
     feedback,
+    identify::Peer,
     link::own_headers,
     receipt::Seen,
     reply::{Content, Shaped, Whole},
@@ -119,11 +120,12 @@ impl Exchange {
         })
     }
 
-    /// A large body counts against its agent until the client has taken it, however slowly it does.
+    /// A large body counts against its agent, and keeps a drain waiting, until the client has taken it, however slowly it does.
     fn seated(&mut self, body: Bytes) -> Bytes {
         struct Seated {
             body: Bytes,
             _seat: Seat,
+            _peer: Arc<Peer>,
         }
         impl AsRef<[u8]> for Seated {
             fn as_ref(&self) -> &[u8] {
@@ -133,7 +135,11 @@ impl Exchange {
         if body.len() < MIN_SEATED {
             return body;
         }
-        Bytes::from_owner(Seated { body, _seat: std::mem::take(&mut self.arrival.seat) })
+        Bytes::from_owner(Seated {
+            body,
+            _seat: std::mem::take(&mut self.arrival.seat),
+            _peer: self.arrival.peer.clone(),
+        })
     }
 
     fn labels(&self, head: &Parts, whole: Option<&Whole>, tie: Option<&Tie>) -> Labels {

@@ -122,8 +122,10 @@ impl Exchange {
                 Framing::None
             }
         };
-        let (sieve, outbound) =
-            (Sieve::new(secrets, framing()), ScrubStream::new(self.secrets_to_stop(), framing()));
+        let (sieve, outbound) = (
+            Sieve::new(secrets, framing()),
+            ScrubStream::new(self.unless_observed(self.foreign_secrets()), framing()),
+        );
         head.headers
             .extend([(header::CONNECTION, HeaderValue::from_static("Upgrade")), (header::UPGRADE, protocol)]);
         Ok(Content::Stream(
@@ -151,6 +153,8 @@ impl Exchange {
             return Ok(Content::Whole(self.whole(head, download, (shape, plan), &secrets, window).await?));
         }
         let framing = if plan.media == Media::Grpc { Framing::Grpc } else { Framing::None };
+        // Its messages may be compressed, which only a request that carried a secret was kept from asking for.
+        let secrets = if plan.media == Media::Grpc { self.unless_observed(secrets) } else { secrets };
         let (mut sieve, trimmer) = (Sieve::new(secrets, framing), shape.trimmer(head.status.is_success()));
         let format = match plan.media {
             Media::Events => Some(Events::Sse),

@@ -102,7 +102,10 @@ impl Exchange {
         let Bound { permit, sets, tie } = bound;
         let shape = self.prepare_shape(&permit, &sets, tie.as_deref())?;
         let mut limits = permit.limits();
-        let mcp = self.call.is_mcp().then(|| self.prepare_mcp(&permit, &mut limits)).transpose()?;
+        let mcp = match self.call.is_mcp() {
+            true => Some(Box::pin(self.prepare_mcp(&permit, &mut limits)).await?),
+            false => None,
+        };
         let (head, payload, range) = self.outgoing(&shape, credential)?;
 
         self.arrival.client.is_there()?;

@@ -19,6 +19,8 @@ use crate::{
 
 /// The connections that one address may have open before they are known as an agent's.
 const MAX_STRANGERS: u32 = 1024;
+/// Half of what all agents together may have.
+const MAX_SPOOLED: u64 = 10 << 30;
 
 #[derive(Default)]
 pub(super) struct Shares {
@@ -34,6 +36,7 @@ pub(super) struct Share {
     pub connections: AtomicU64,
     pub requests: AtomicU64,
     pub memory: AtomicU64,
+    disk: AtomicU64,
     /// When the requests so far will have been paid for, at the agent's rate.
     paid_at: Mutex<Option<Instant>>,
 }
@@ -50,6 +53,7 @@ pub(super) struct Seat {
     /// With the most memory that it may have.
     share: Option<(Arc<Share>, u64)>,
     held: AtomicU64,
+    spooled: AtomicU64,
 }
 
 impl Shares {
@@ -102,7 +106,11 @@ impl Share {
             *paid_at = Some(next.ok_or_else(|| over(format_args!("{requests} requests in {per:?}")))?);
         }
         match take(&self.requests, 1, quota.concurrent) {
-            true => Ok(Seat { share: Some((self, quota.memory)), held: AtomicU64::new(0) }),
+            true => Ok(Seat {
+                share: Some((self, quota.memory)),
+                held: AtomicU64::new(0),
+                spooled: AtomicU64::new(0),
+            }),
             false => Err(over(format_args!("{} requests under way", quota.concurrent))),
         }
     }
@@ -110,7 +118,7 @@ impl Share {
 
 impl Seat {
     pub fn nobodys() -> &'static Self {
-        static NOBODYS: Seat = Seat { share: None, held: AtomicU64::new(0) };
+        static NOBODYS: Seat = Seat { share: None, held: AtomicU64::new(0), spooled: AtomicU64::new(0) };
         &NOBODYS
     }
 
@@ -121,6 +129,15 @@ impl Seat {
             return Err(over(format_args!("{most} bytes of bodies in memory")));
         }
         self.held.fetch_add(bytes as u64, Relaxed);
+        Ok(())
+    }
+
+    /// The same, for a body that is kept on disk.
+    pub fn spool(&self, bytes: usize) -> Result<(), Refusal> {
+        if self.share.as_ref().is_some_and(|(share, _)| !take(&share.disk, bytes as u64, MAX_SPOOLED)) {
+            return Err(over(format_args!("{} GiB of uploads on disk", MAX_SPOOLED >> 30)));
+        }
+        self.spooled.fetch_add(bytes as u64, Relaxed);
         Ok(())
     }
 }
@@ -152,6 +169,7 @@ impl Drop for Place {
 impl Drop for Seat {
     fn drop(&mut self) {
         if let Some((share, _)) = &self.share {
+            share.disk.fetch_sub(*self.spooled.get_mut(), Relaxed);
             share.requests.fetch_sub(1, Relaxed);
             share.memory.fetch_sub(*self.held.get_mut(), Relaxed);
         }

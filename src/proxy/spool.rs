@@ -118,6 +118,7 @@ impl Exchange {
                 decoder.as_mut().map_or(Ok(plain.take()), |it| it.pull()).map_err(undecodable)?
             {
                 spool.grow(chunk.len())?;
+                self.arrival.seat.spool(chunk.len())?;
                 hasher.update(&chunk);
                 file.write_all(&chunk).await.map_err(unspoolable)?;
                 scan.push(chunk).map_err(Refusal::ambiguous)?;

@@ -199,7 +199,7 @@ impl Exchange {
         }
     }
 
-    /// Ends when the view is closed, the grant is taken away, or the proxy stops.
+    /// Ends when the view is closed, the grant or the identity is taken away, or the proxy stops.
     async fn until_revoked(&mut self) -> Refusal {
         let shared = self.arrival.shared.clone();
         let mut changes = shared.changes.subscribe();
@@ -216,11 +216,12 @@ impl Exchange {
                         return Err(refusal);
                     }
                 }
+                let left = self.arrival.caller.is_still(self.arrival.standing.view.agent(), &live)?;
                 drop(live);
                 let who = Who::View(self.arrival.standing.view.clone());
                 shared.ledger.run(Level::Read, move |books| books.standing(&who)).await?;
                 // Last, because the view may have been closed before this subscribed.
-                let _ = changes.changed().await;
+                let _ = tokio::time::timeout(left, changes.changed()).await;
             }
         };
         let watched: Option<Result<(), Refusal>> = shared.stopping.run_until_cancelled(watch).await;

@@ -66,6 +66,12 @@ impl Checker {
         Self { issuer, errand, keys: Default::default(), asked: Default::default() }
     }
 
+    /// Takes over the keys from before a reload, since the issuer may be away.
+    pub fn inherit(&self, earlier: &[Self]) {
+        let same = earlier.iter().find(|other| other.issuer.keys.place() == self.issuer.keys.place());
+        *self.keys.lock() = same.and_then(|same| same.keys.lock().clone());
+    }
+
     async fn check(&self, token: &[u8], id: Option<&str>) -> Result<(Claims, Timestamp), Refusal> {
         let keys = self.keys(id).await.ok_or_else(|| {
             Refusal::new(Code::Unverified, "the keys of the token's issuer can't be had.")

@@ -32,8 +32,11 @@ const versionLink = (record, version) =>
   h("a.version", { href: links.view(record.state_view_id, version) }, `@${version}`);
 const isAct = (record) => record.kind === "write" || record.disclosure || record.code;
 
+const wentThrough = (record) => record.mode === "observe" && record.outcome !== "no_impact";
+
 // Its tone, and its word.
 function verb(record) {
+  if (wentThrough(record) && record.code) return ["held", "Observed"];
   if (record.decision === "held") return ["held", "Held"];
   if (record.code) return ["refused", record.outcome === "no_impact" ? "Refused" : "Withheld"];
   if (record.disclosure) return ["disclosed", "Model"];
@@ -53,7 +56,10 @@ function extent({ fields, dropped, omitted, redacted, bytes }) {
 
 function gist(record) {
   const { binding, observation, outcome, status } = record;
-  if (record.code) return [h("code.code", record.code), prose(record.reason ?? "")];
+  if (record.code) {
+    const through = wentThrough(record) && h("strong", `went through, and would have been ${record.decision}`);
+    return [through, h("code.code", record.code), prose(record.reason ?? "")];
+  }
   return [
     outcome !== "succeeded" && h("strong", outcome, status && ` (${status})`),
     ...(record.kind === "write" || !observation ? [] : extent(observation)),

@@ -16,7 +16,7 @@ function row(view) {
       h(
         "span.who",
         h("strong", view.agent),
-        h("span.muted", h("code", shortId(view.view)), view.parent && " · child"),
+        h("span.muted", h("code", shortId(view.view)), view.parent && " · child", view.source && ` · ${view.source}`),
       ),
       state(view.state),
       h("span.chips", holding(view)),

@@ -4,9 +4,13 @@ use std::sync::Arc;
 
 use http::HeaderValue;
 
-use super::{payload::Showing, prose::Fencing};
+use super::{
+    calls::{LIFE, same_id},
+    payload::Showing,
+    prose::Fencing,
+};
 use crate::{
-    ledger::View,
+    ledger::{Level, View},
     model::{Digest, Labels, Refusal},
     pack::{Call, Operation, Part},
     policy::{self, Connection, Fields, Grant, Question},
@@ -113,6 +117,17 @@ impl Audience {
     pub fn begin(&self, key: Digest, showing: &Showing) -> Result<(), Refusal> {
         let begun = self.shared.mcp.begin(self.view.agent(), key, showing);
         begun.or_else(|refusal| if self.is_restricted() { Err(refusal) } else { Ok(()) })
+    }
+
+    /// As [`Self::begin`], for what other processes have sent in the session. `trimming` says how the result is.
+    pub async fn begin_everywhere(&self, key: Digest, trimming: Digest) -> Result<(), Refusal> {
+        if !self.is_restricted() {
+            return Ok(());
+        }
+        let name = Digest::of_parts([self.view.agent().as_bytes(), &key.0]);
+        let is_free =
+            self.shared.ledger.run(Level::Append, move |books| books.use_name(name, trimming, 2 * LIFE));
+        is_free.await?.then_some(()).ok_or_else(same_id)
     }
 
     pub fn end(&self, key: Digest) {

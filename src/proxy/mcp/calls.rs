@@ -14,7 +14,7 @@ use super::payload::Showing;
 use crate::model::{Code, Digest, Refusal, Text};
 
 /// An entry is kept for at least this long, and at most twice as long once others follow it.
-const LIFE: Duration = Duration::from_secs(6 * 60 * 60);
+pub(super) const LIFE: Duration = Duration::from_secs(6 * 60 * 60);
 /// For one agent within one [`LIFE`]. Making room instead would let an agent choose what is forgotten.
 const MAX_ENTRIES: usize = 250_000;
 
@@ -46,8 +46,7 @@ impl Calls {
             let differs = known.as_ref().is_some_and(|known| !known.showing.trims_as(showing));
             let (open, was_reused) = known.map_or((0, false), |known| (known.open, known.is_reused));
             if differs && open > 0 {
-                return Err(Refusal::ambiguous("an unanswered request of this session has the same `id`")
-                    .then("Send it again with a new `id`."));
+                return Err(same_id());
             }
             if table.young.len() >= MAX_ENTRIES && !table.young.contains_key(&key) {
                 let reason = format!("this agent has made over {MAX_ENTRIES} MCP calls in six hours.");
@@ -82,6 +81,11 @@ impl Calls {
         }
         work(table)
     }
+}
+
+pub(super) fn same_id() -> Refusal {
+    Refusal::ambiguous("a request of this session that may be unanswered has the same `id`")
+        .then("Send it again with a new `id`.")
 }
 
 impl Table {

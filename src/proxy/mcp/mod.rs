@@ -28,7 +28,7 @@ use super::{
 };
 use crate::{
     ledger::Limits,
-    model::{Outcome, Param, Refusal},
+    model::{Digest, Outcome, Param, Refusal},
     pack::Part,
     policy::Permit,
     protocol::{
@@ -44,7 +44,11 @@ const LISTED: &str = "_listed";
 
 impl Exchange {
     /// Readies a message to be sent. What it could bring back of an earlier call is charged to `limits` as well.
-    pub fn prepare_mcp(&mut self, permit: &Permit, limits: &mut Limits) -> Result<Box<Reader>, Refusal> {
+    pub async fn prepare_mcp(
+        &mut self,
+        permit: &Permit,
+        limits: &mut Limits,
+    ) -> Result<Box<Reader>, Refusal> {
         let audience = Audience::of(self);
         // Clients list resources unasked, and an empty list must not make the view private.
         if self.call.operation.has_param(LISTED)
@@ -71,7 +75,11 @@ impl Exchange {
             None => id.and_then(|_| self.showing(permit)),
         };
         let open = id.filter(|_| own.is_some()).and_then(|id| audience.request(id));
-        open.zip(own.as_ref()).map(|(key, own)| audience.begin(key, own)).transpose()?;
+        if let Some((key, own)) = open.zip(own.as_ref()) {
+            audience.begin(key, own)?;
+            let trimming = if own.shape.hides() { self.trimming(permit) } else { Digest::default() };
+            audience.begin_everywhere(key, trimming).await.inspect_err(|_| audience.end(key))?;
+        }
         let is_asking = id.is_some();
         // A server that isn't told of a capability doesn't wait for an answer that would be refused.
         if let Some(declared) =
@@ -85,6 +93,14 @@ impl Exchange {
         let account = Account { outcome, ..Account::default() };
         let fences = audience.grants().any(|grant| grant.fences);
         Ok(Box::new(Reader { audience, is_asking, own, open, fences, account }))
+    }
+
+    /// The same in every process for calls whose results are trimmed alike.
+    fn trimming(&self, permit: &Permit) -> Digest {
+        let grants =
+            std::iter::once(permit).chain(permit.parts()).flat_map(Permit::grants).map(|grant| &grant.name);
+        let names = self.call.all().map(|call| &call.operation.id).chain(grants).map(|name| name.as_bytes());
+        Digest::of_parts(names.chain([&self.arrival.live.config.policy.digest.0[..]]))
     }
 
     /// Of the message's own part. `None` for plumbing, which no grant's `fields` are meant for.

@@ -171,7 +171,8 @@ async fn an_id_from_before_a_restart_is_not_taken_for_a_later_call() {
 
     let agent = rig.agent("a").await;
     post(&agent, &initialize).await;
-    assert_eq!(post(&agent, &tool(1, "search", value!({}))).await.verdict(), (200, ""));
+    assert_eq!(code(&ask(&agent, &tool(1, "search", value!({}))).await), "ambiguous_request");
+    assert_eq!(post(&agent, &tool(2, "search", value!({}))).await.verdict(), (200, ""));
     let replayed = messages(&agent.send("GET /mcp", &[ACCEPT, SESSION, ("last-event-id", "e")], "").await);
     assert_eq!(code(&replayed[0]), "untrimmable");
 }

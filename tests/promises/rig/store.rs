@@ -17,7 +17,10 @@ pub fn new_schema() -> Option<String> {
     let (server, name) =
         (std::env::var("VIEWGATE_TEST_STORE").ok()?, format!("rig_{}", ulid::Ulid::generate()));
     psql(&server, &format!("CREATE SCHEMA {name}"));
-    Some(format!("{server}{}options=-csearch_path%3D{name}", if server.contains('?') { '&' } else { '?' }))
+    Some(format!(
+        "{server}{}application_name={name}&options=-csearch_path%3D{name}",
+        if server.contains('?') { '&' } else { '?' }
+    ))
 }
 
 fn psql(url: &str, sql: &str) -> Vec<u8> {
@@ -56,6 +59,13 @@ impl Rig {
                 .map(|name| std::fs::read(self.path(name)).unwrap())
                 .concat(),
         }
+    }
+
+    /// As a failover does.
+    pub fn drop_connections(&self) {
+        let ours = "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity \
+                    WHERE application_name = current_setting('application_name') AND pid <> pg_backend_pid()";
+        self.store.iter().for_each(|url| drop(psql(url, ours)));
     }
 
     pub fn set_format(&self, format: u32) {

@@ -1,10 +1,11 @@
 //! Clients that are known by their address.
 
+use http_body_util::BodyExt;
 use serde_json::json;
 
 use super::{ALL, NOBODY, agent, view_of};
 use crate::{
-    rig::{Protocol, eventually},
+    rig::{Protocol, eventually, wire::soon},
     writes::{CREATED, HELD, NO_WAIT, OK, Scene, feedback, fifty, grant, grant_to},
 };
 
@@ -41,7 +42,10 @@ async fn a_stranger_is_not_served_and_a_bad_token_is_not_made_up_for_by_an_addre
     let mut closed = scene.agent.clone();
     closed.source = scene.client(9).source;
     scene.rig.json(&["view", "close", &closed.view]).await;
-    assert_eq!(closed.ask("/news").await.verdict(), NOBODY);
+    for authorization in [&closed.authorization.clone(), "Basic !!!", "Token vgt_bad"] {
+        closed.authorization = authorization.to_owned();
+        assert_eq!(closed.ask("/news").await.verdict(), NOBODY, "{authorization}");
+    }
     assert!(scene.api.requests().is_empty());
 }
 
@@ -84,7 +88,9 @@ async fn stopping_an_agent_or_taking_its_address_away_reaches_an_open_tunnel() {
     assert_eq!(one.ask(&head).await.verdict(), NOBODY);
     scene.rig.json(&["agent", "resume", "fleet"]).await;
     assert_eq!(other.ask(&head).await.verdict(), OK);
+    let stream = client.open(Protocol::Http1, "/events").await.into_body();
     scene.edit("127.0.0.8/29", "127.0.0.16/29").await;
+    assert!(soon(stream.collect()).await.is_err());
     assert_eq!(other.ask(&head).await.verdict(), NOBODY);
 }
 

@@ -48,6 +48,7 @@ async fn requests_past_the_rate_are_refused() {
         scene.read("/news").await;
     }
     assert_only_coder_is_limited(&scene, "/news").await;
+    assert_eq!(scene.agent.ask("/a/../b").await.verdict(), LIMITED);
 }
 
 #[tokio::test]

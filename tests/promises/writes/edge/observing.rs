@@ -13,7 +13,8 @@ const OBSERVED: &str = "mode = 'observe'";
 #[tokio::test]
 async fn a_request_goes_as_it_came_and_its_answer_comes_as_it_went() {
     let body = r#"{"id": 7, "title": "Crash", "internal": "x"}"#;
-    let headers = [("content-type", "application/json"), ("set-cookie", "session=1")];
+    let headers =
+        [("content-type", "application/json"), ("set-cookie", "session=1"), ("content-encoding", "UTF-8")];
     let origin = Origin::new(move |_| answer(200, &headers, body)).await;
     let config =
         [TRACKER, &agent("coder", OBSERVED), &grant("read = ['tickets']; fields = ['title']")].concat();
@@ -21,7 +22,11 @@ async fn a_request_goes_as_it_came_and_its_answer_comes_as_it_went() {
     let client = rig.agent("coder").await;
     assert!(client.opened["env"]["TRACKER_SECRET"].is_null());
 
-    let own = [("authorization", "Bearer own"), ("cookie", "a=1"), ("x-http-method-override", "PUT")];
+    let own = [
+        ("authorization", "Bearer own"),
+        ("accept-encoding", "gzip, compress"),
+        ("x-http-method-override", "PUT"),
+    ];
     let fenced = r#"{"title": "[[untrusted:abcdefgh]]x[[/untrusted:abcdefgh]]"}"#;
     for (line, headers, sent) in [
         (format!("GET {TICKET}?access_token=own"), &own[..2], ""),
@@ -33,6 +38,7 @@ async fn a_request_goes_as_it_came_and_its_answer_comes_as_it_went() {
             (reply.verdict(), &reply.body[..], reply.header("set-cookie")),
             (OK, body.as_bytes(), "session=1")
         );
+        assert_eq!(reply.header("content-encoding"), "UTF-8");
         let seen = rig.origin.seen().pop().unwrap();
         assert_eq!((format!("{} {}", seen.method, seen.target), &seen.body[..]), (line, sent.as_bytes()));
         assert!(headers.iter().all(|(name, value)| seen.headers[*name] == value));
@@ -59,6 +65,8 @@ async fn what_would_be_held_or_over_budget_goes_through_after_its_intent() {
     assert_eq!((post.verdict(), &scene.receipt(&post).await["decision"]), (CREATED, &json!("held")));
     assert_eq!((scene.records("intent").await.len(), scene.rig.json(&["approvals"]).await.len()), (1, 0));
     assert_eq!(scene.verifies().await["ok"], true);
+    assert!(scene.rig.text(&["log"]).await.contains("only observed: succeeded 201"));
+    assert!(!scene.rig.text(&["view", "summary", &scene.agent.view]).await.contains("refused"));
 }
 
 #[tokio::test]
@@ -79,6 +87,8 @@ async fn an_origin_with_no_connection_is_reached_only_at_a_public_or_a_listed_ad
     scene.crash().await;
     let receipt = scene.receipt(&scene.read(&url).await).await;
     assert_eq!(json!([receipt["code"], receipt["connection"]]), json!(["unknown_destination", null]));
+    let hook = scene.agent.get(&format!("{url}/hooks/bot123:AAHdqTcvCH1vGWJxfSeofSAs0/send?to=2")).await;
+    assert_eq!(scene.receipt(&hook).await["url"], format!("{url}/hooks/*/send?to=2"));
     let own = format!("http://{}/", scene.agent.proxy);
     assert_eq!(scene.agent.ask(&own).await.verdict(), (403, "forbidden_address"));
 }

@@ -5,11 +5,11 @@ use std::fs;
 use http_body_util::BodyExt;
 use nix::sys::signal::{SIGKILL, SIGTERM};
 use serde_json::Value;
-use tokio::net::TcpStream;
+use tokio::{io::AsyncWriteExt, net::TcpStream};
 
 use super::ALL;
 use crate::{
-    rig::{Agent, Protocol, eventually},
+    rig::{Agent, Protocol, eventually, wire::soon},
     writes::{CREATED, NO_WAIT, OK, Scene, grant},
 };
 
@@ -22,6 +22,9 @@ async fn a_drain_takes_no_new_connection_and_sees_those_that_are_busy_through() 
     let mut scene = scene("drain = '1h'").await;
     let mut idle = scene.agent.wire().await;
     assert_eq!(idle.ask(scene.agent.head("GET /news", &[])).await.verdict(), OK);
+    // This one never reads, so it never answers a ping.
+    let mut deaf = scene.agent.tls("/", Protocol::Http2).await;
+    deaf.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0").await.unwrap();
     assert_eq!(scene.monitor("/readyz").await.status, 200);
     scene.api.pause(true);
     let write = scene.begin("POST /posts", r#"{"text":"hello"}"#);
@@ -33,7 +36,7 @@ async fn a_drain_takes_no_new_connection_and_sees_those_that_are_busy_through() 
     assert!(!idle.next_head().await);
     scene.api.pause(false);
     assert_eq!(write.await.unwrap().verdict(), CREATED);
-    assert!(scene.rig.ended().await.success());
+    assert!(soon(scene.rig.ended()).await.success());
     let verified = scene.verifies().await;
     assert_eq!(verified["signed_through"], verified["records"]);
 }
