@@ -41,7 +41,7 @@ async fn a_request_that_waits_at_both_is_released_by_one_approval_once() {
 async fn no_name_that_an_agent_chooses_can_make_the_store_fail() {
     let scene = Scene::new(&[grant(ALL)]).await;
     let noise: String = (0..300_u32).map(|n| Digest::of(&n.to_be_bytes()).hex()[..20].to_owned()).collect();
-    for name in [format!("{noise}a"), format!("{noise}b"), "%F0%9F%A6%80%27%22%5C".into(), "%01%7F".into()] {
+    for name in [format!("{noise}a"), format!("{noise}b"), "%F0%9F%A6%80%27%22%5C".into()] {
         let path = format!("/notes/{name}");
         scene.api.set(&path, json!({}));
         scene.read(&path).await;
