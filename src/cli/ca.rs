@@ -47,7 +47,7 @@ pub(super) fn run(home: &Home, command: &Command, out: &mut Output) -> Result<()
     }
     // Agents on this machine read the bundle. While the signing CA has expired there is none to write.
     if !matches!(command, Command::List) && Authority::load(&home.certs()).is_ok() {
-        write_trust(home, &home.certs())?;
+        write_trust(home, &home.trust())?;
     }
     for ca in rotation.list()? {
         let role = match ca.role {

@@ -9,6 +9,7 @@ use super::{Output, require_config};
 use crate::{
     config::{Access, Config, Home},
     credential::Credential,
+    ledger::reach_store,
     model::Host,
     policy::Connection,
     proxy::probe_all,
@@ -18,7 +19,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// Also read each credential and send each connection's probe
+    /// Also read each credential, send each connection's probe, and connect to the store
     #[arg(long)]
     live: bool,
 }
@@ -39,8 +40,21 @@ pub(super) async fn run(home: &Home, args: &Args, out: &mut Output) -> Result<Ex
         }
     }
 
+    for why in config.own_secrets().filter_map(|source| Credential::check(source).err()) {
+        let message = format!("a secret of the proxy's own is not available here: {why}");
+        out.either(&json!({ "level": "warning", "message": message }), || format!("warning: {message}\n"))?;
+    }
+
+    let mut results = if args.live { probe_all(home, &config).await? } else { Vec::new() };
+    if args.live
+        && let Some(store) = config.settings.store.clone()
+    {
+        let reached = tokio::task::spawn_blocking(|| reach_store(store)).await?;
+        let result = reached.map(|()| "PostgreSQL answers".to_owned()).map_err(|error| error.to_string());
+        results.push(("store".into(), result));
+    }
     let mut ok = true;
-    for (name, result) in if args.live { probe_all(home, &config).await? } else { Vec::new() } {
+    for (name, result) in results {
         ok &= result.is_ok();
         let (verdict, message) = result.as_ref().map_or_else(|cause| ("FAILED", cause), |word| ("ok", word));
         out.either(&json!({ "connection": name, "ok": result.is_ok(), "message": message }), || {
@@ -53,8 +67,9 @@ pub(super) async fn run(home: &Home, args: &Args, out: &mut Output) -> Result<Ex
     let summary = json!({ "ok": ok, "config": home.config, "policy": policy.digest, "connections": connections, "agents": agents, "grants": grants });
     out.either(&summary, || {
         format!(
-            "{} is valid. Connections: {connections}, agents: {agents}, grants: {grants}.",
-            home.config.display()
+            "{} is valid{}. Connections: {connections}, agents: {agents}, grants: {grants}.",
+            home.config.display(),
+            if ok { "" } else { ", but not all that it names works" }
         )
     })?;
     Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -127,10 +127,17 @@ pub fn main() -> ExitCode {
         }
         match error.chain().find_map(|cause| cause.downcast_ref::<Report>()) {
             Some(report) => eprintln!("{}", output::lines(&report.to_string())),
-            None => eprintln!("error: {}", output::lines(&format!("{error:#}"))),
+            None => eprintln!("error: {}", output::lines(&causes(&error))),
         }
         ExitCode::FAILURE
     })
+}
+
+/// Some errors quote their cause, which is then not said again.
+fn causes(error: &anyhow::Error) -> String {
+    let join =
+        |said: String, cause: String| if said.ends_with(&cause) { said } else { format!("{said}: {cause}") };
+    error.chain().map(ToString::to_string).reduce(join).unwrap_or_default()
 }
 
 fn run(cli: Cli, out: &mut Output) -> Result<ExitCode> {

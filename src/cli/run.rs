@@ -68,8 +68,8 @@ pub(super) async fn run(home: &Home, mut args: Args) -> Result<ExitCode> {
     }
 
     let folder = env::current_dir().context("can't find the working folder")?;
-    let trusted = write_trust(home, &home.certs())?;
-    let placeholders = environment::write_placeholders(&config, &name, &home.certs(), None)?;
+    let trusted = write_trust(home, &home.trust())?;
+    let placeholders = environment::write_placeholders(&config, &name, &home.trust(), None)?;
     let plan = (!args.unconfined)
         .then(|| plan(home, &config, &confinement, &args, &folder, &trusted, &placeholders));
     let mut sandbox = plan.transpose()?.map(Sandbox::build).transpose()?;

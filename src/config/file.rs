@@ -271,9 +271,12 @@ impl File {
         }
         let or =
             |period: Option<Period>, seconds| period.map_or(Duration::from_secs(seconds), |period| period.0);
+        let listen = listener::first(self.listen.as_ref(), &self.proxy_protocol, means)?;
+        let listeners = listeners.collect::<Result<_, _>>()?;
+        listener::check_apart(listen.address, &self.listener, self.monitor.as_ref())?;
         Ok(Settings {
-            listen: listener::first(self.listen.as_ref(), &self.proxy_protocol, means)?,
-            listeners: listeners.collect::<Result<_, _>>()?,
+            listen,
+            listeners,
             cleartext_tokens: self.cleartext_tokens,
             monitor: self
                 .monitor

@@ -7,6 +7,11 @@ use std::{
     path::{Path, PathBuf, absolute},
 };
 
+use nix::{
+    errno::Errno,
+    unistd::{AccessFlags, access},
+};
+
 const STARTER: &str = include_str!("starter.toml");
 
 #[derive(Clone, Debug)]
@@ -90,6 +95,14 @@ impl Home {
 
     pub fn certs(&self) -> PathBuf {
         self.dir.join("certs")
+    }
+
+    /// For the files that agents are given: `certs/`, unless that is read-only, as a mounted secret is.
+    pub fn trust(&self) -> PathBuf {
+        match access(&self.certs(), AccessFlags::W_OK) {
+            Err(Errno::EACCES | Errno::EROFS) => self.dir.join("trust"),
+            _ => self.certs(),
+        }
     }
 
     /// It is there while the home's ledger is in PostgreSQL.

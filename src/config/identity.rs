@@ -103,7 +103,11 @@ pub(super) fn add(
 ) -> Result<Duration, Problem> {
     let agent = || Text::from(name.get_ref());
     for written in items(&entry.from) {
-        let network: IpNet = network(&written)?.trunc();
+        let network: IpNet = network(&written)?;
+        if network != network.trunc() {
+            return Err(Problem::at(&written, "this could mean one address or its whole network")
+                .help(format!("write `{}` or `{}`", network.addr(), network.trunc())));
+        }
         if let Some(other) = all.networks.insert(network, agent()).filter(|other| other != name.get_ref()) {
             return Err(Problem::at(&written, format!("the agent `{other}` is known by {network} too")));
         }

@@ -94,6 +94,23 @@ pub(super) fn compile(entry: &ListenerEntry, means: Means, place: Place<'_>) -> 
     check_identifies(&listener, &entry.listen, means).map(|()| listener)
 }
 
+/// `first` is the address of `listen`.
+pub(super) fn check_apart(
+    first: SocketAddr,
+    others: &[ListenerEntry],
+    monitor: Option<&Name>,
+) -> Result<(), Problem> {
+    let mut taken = vec![first];
+    for written in others.iter().map(|entry| &entry.listen).chain(monitor) {
+        let one = address(Some(written), 9642)?;
+        if one.port() != 0 && taken.contains(&one) {
+            return Err(Problem::at(written, format!("the proxy listens on {one} already")));
+        }
+        taken.push(one);
+    }
+    Ok(())
+}
+
 /// A listener that could serve nobody is a mistake.
 fn check_identifies(listener: &Listener, written: &Name, means: Means) -> Result<(), Problem> {
     let takes_tokens =

@@ -180,10 +180,14 @@ impl Config {
             .chain(scripts)
     }
 
-    fn sources(&self) -> impl Iterator<Item = &SecretSource> {
+    /// Those of exports, issuers and the store.
+    pub fn own_secrets(&self) -> impl Iterator<Item = &SecretSource> {
         let headers = self.settings.remotes().flat_map(|remote| &remote.headers).map(|(.., source)| source);
-        let own = headers.chain(self.settings.store.iter().filter_map(Store::source));
-        self.access.iter().filter_map(|access| access.credential.as_ref()).chain(own)
+        headers.chain(self.settings.store.iter().filter_map(Store::source))
+    }
+
+    fn sources(&self) -> impl Iterator<Item = &SecretSource> {
+        self.access.iter().filter_map(|access| access.credential.as_ref()).chain(self.own_secrets())
     }
 
     fn compile(source: &Source, packs: &mut Library, connects: bool) -> Result<Self, Report> {

@@ -46,6 +46,8 @@ const MAX_BODY: usize = 64 << 10;
 pub enum StartError {
     #[error("the console can't listen on {0}: {1}. Give `console` another address, or false")]
     Listen(SocketAddr, io::Error),
+    #[error("the console can't write to {0}: {1}")]
+    Home(std::path::PathBuf, io::Error),
     #[error("can't start the console: {0}")]
     Io(#[from] io::Error),
     #[error("the console can't open the ledger: {0}")]
@@ -94,7 +96,8 @@ impl Console {
         let listener = bind(&settings)?;
         let address = listener.local_addr()?;
         let url = settings.url.unwrap_or_else(|| Origin::of_listener(address));
-        let announcement = home.announce(&Served { address, url: url.clone() })?;
+        let announcement = home.announce(&Served { address, url: url.clone() });
+        let announcement = announcement.map_err(|error| StartError::Home(home.dir.clone(), error))?;
 
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (stopping, (report, started)) = (CancellationToken::new(), oneshot::channel());

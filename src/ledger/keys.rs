@@ -109,8 +109,12 @@ impl Books {
         let (signers, path) = (self.signers()?, self.home.join(PRIVATE));
         if signers.is_empty() && !path.exists() {
             let seed = format!("{}\n", hex::encode(random_bytes::<32>()));
-            let unwritable =
-                |error| Fault::Invalid(format!("nothing signs the ledger: can't write {PRIVATE}: {error}"));
+            let unwritable = |error| {
+                let why = format!(
+                    "{error}; nothing else signs the ledger, so put 64 random hexadecimal digits there"
+                );
+                StoreError::at(&path, why)
+            };
             replace(&path, &seed).map_err(unwritable)?;
         }
         let mut known = self.public_keys()?;

@@ -40,7 +40,7 @@ pub use chain::{Entry, Kind};
 pub use history::Rise;
 pub use holds::{Approval, Held, Hold, HoldState, Summary};
 pub use keys::PublicKeys;
-pub use moving::{Moved, move_to_store};
+pub use moving::{Moved, move_to_store, reach_store};
 pub use object::Object;
 pub use operators::{Badge, Session};
 pub use refs::Refs;
@@ -105,8 +105,9 @@ impl Ledger {
         let (named, marker) = (config::Store::of(home).map_err(StoreError::new)?, home.store_marker());
         let anchor = Anchor::path(&home.dir, named.as_ref())?;
         let store: Box<dyn store::Store> = match named {
-            Some(_) if Sqlite::is_in_use(&home.dir) => {
-                let why = "the config names a `store`, and a proxy still uses viewgate.db: stop that, then run `viewgate store move`";
+            // Its stops, labels and budgets would be forgotten.
+            Some(_) if home.dir.join(sqlite::FILE).exists() => {
+                let why = "the config names a `store`, and the home still has a viewgate.db: stop any proxy that uses it, then run `viewgate store move`, or remove it to start afresh";
                 return Err(StoreError::new(why));
             }
             Some(store) => {

@@ -22,6 +22,11 @@ pub struct Moved {
     pub kept: std::path::PathBuf,
 }
 
+/// Connects, which makes the tables in an empty database. It blocks.
+pub fn reach_store(store: config::Store) -> Result<()> {
+    Postgres::new(store).begin(Level::Read, true).map(drop)
+}
+
 /// Copies every record byte for byte, with all state, in one transaction. It blocks, and tells `progress` how
 /// many records it has sent.
 pub fn move_to_store(home: &Home, store: &config::Store, progress: impl Fn(u64)) -> Result<Moved> {

@@ -26,7 +26,6 @@ const MIGRATIONS: [&str; 1] = ["
 
 pub(super) const FILE: &str = "viewgate.db";
 const OPENING: &str = "running/opening";
-const IN_USE: &str = "running/open";
 
 /// How long a commit waits for another process's.
 const LOCK_WAIT: Duration = Duration::from_secs(5);
@@ -43,8 +42,6 @@ pub(super) struct Sqlite {
     waits: bool,
     logged: usize,
     process: Option<(String, File)>,
-    /// Locked for as long as the ledger is open.
-    _in_use: Option<File>,
 }
 
 impl From<rusqlite::Error> for StoreError {
@@ -57,21 +54,7 @@ impl Sqlite {
     pub fn open(home: &Path) -> Result<Self> {
         let path = home.join(FILE);
         let connection = connect(home, &path).map_err(|error| StoreError::at(&path, error))?;
-        let in_use = create(&home.join(IN_USE)).and_then(|file| file.lock_shared().map(|()| file));
-        let mut store = Self::on(connection, home);
-        store._in_use = Some(in_use.map_err(|error| StoreError::at(&path, error))?);
-        Ok(store)
-    }
-
-    /// Whether some process has the home's file open.
-    pub fn is_in_use(home: &Path) -> bool {
-        let is_locked = || {
-            // Two that ask at once would each find the other's lock.
-            let turn = create(&home.join(OPENING))?;
-            turn.lock()?;
-            std::io::Result::Ok(File::open(home.join(IN_USE))?.try_lock().is_err())
-        };
-        home.join(FILE).exists() && is_locked().unwrap_or(false)
+        Ok(Self::on(connection, home))
     }
 
     /// For state alone: held content and processes are files.
@@ -90,7 +73,6 @@ impl Sqlite {
             waits: true,
             logged: 0,
             process: None,
-            _in_use: None,
         }
     }
 

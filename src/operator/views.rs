@@ -111,7 +111,7 @@ impl Operator {
             .map_err(|why| Error::Malformed(format!("the proxy's address: {why}")))?,
             None => listening(home, config)?,
         };
-        let dir = opening.ca_dir.as_deref().map_or(Ok(home.certs()), absolute)?;
+        let dir = opening.ca_dir.as_deref().map_or(Ok(home.trust()), absolute)?;
         let Trusted { ca, bundle, java_store } = write_trust(home, &dir)?;
 
         let Opening { agent, parent, lifetime, inherits, .. } = opening;

@@ -301,13 +301,15 @@ pub fn elements(array: &str) -> Result<Vec<Raw<'_>>, Error> {
 }
 
 /// In order, with repeated keys kept.
-pub fn members(object: &str) -> Result<Vec<(Key<'_>, Raw<'_>)>, Error> {
+pub type Members<'j> = Vec<(Key<'j>, Raw<'j>)>;
+
+pub fn members(object: &str) -> Result<Members<'_>, Error> {
     let (all, after) = first_members(object)?;
     at_end(after, 0).map(|()| all)
 }
 
 /// Those of the object with which the text starts, and what follows it.
-pub fn first_members(text: &str) -> Result<(Vec<(Key<'_>, Raw<'_>)>, &str), Error> {
+pub fn first_members(text: &str) -> Result<(Members<'_>, &str), Error> {
     let mut all = Vec::new();
     let after = each_member(text, |key, rest| {
         let (value, after) = first(rest)?;

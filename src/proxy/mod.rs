@@ -141,11 +141,6 @@ impl Proxy {
         if config.settings.store.is_none() && std::fs::remove_file(home.store_marker()).is_ok() {
             tracing::warn!("the config no longer names a `store`, so the ledger is viewgate.db again");
         }
-        if config.settings.store.is_some() && home.dir.join("viewgate.db").exists() {
-            tracing::warn!(
-                "viewgate.db has not been moved into `store`, so its views, labels and stops don't count"
-            );
-        }
         let (listeners, monitor) = (listeners(&config), config.settings.monitor);
         let mut proxy = Self::new(home, config, &listeners, monitor.is_some()).await?;
         // Whoever copies `certs/` to other replicas once this one has started must find the ledger's key there.

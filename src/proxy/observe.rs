@@ -16,7 +16,7 @@ use super::{
 use crate::{
     ledger::{Intended, Intent, Level, Limits, Settlement, Usage},
     model::{Code, Outcome, Refusal, Target},
-    pack::{Call, Login, Need},
+    pack::{Call, Login, Need, Protocol},
     policy::{Permit, Verdict},
     shape::Scrubber,
     upstream::{Client, Payload, Repeat},
@@ -69,7 +69,8 @@ impl Exchange {
         let (call, operation) = (&self.call, &self.call.operation);
         let names_target = call.is_sealed()
             || operation.params.iter().any(|rule| call.need(&rule.name) == Some(&Need::Body));
-        if names_target && !operation.spools && self.wants_body(false) {
+        let is_push = operation.carries == Some(Protocol::GitPush);
+        if is_push || (names_target && !operation.spools && self.wants_body(false)) {
             self.read_body().await?;
         }
         match self.decide().await? {

@@ -33,9 +33,12 @@ impl Exchange {
     /// holds, so a push that is sent again is the same request however it is packed.
     pub async fn open_push(&mut self) -> Result<(), Refusal> {
         // Nothing is stored, and the origin is asked nothing, for an agent that may not even begin a push here.
+        // An observed one may, and its grants are learnt from the refs.
         let mut start = self.call.clone();
         start.open_push(&Push::default(), &Survey::default())?;
-        if let Verdict::Refuse(refusal) = self.decide_on(&mut start).await? {
+        if !self.arrival.notes.is_observed
+            && let Verdict::Refuse(refusal) = self.decide_on(&mut start).await?
+        {
             return Err(refusal);
         }
         if !git::is_of_type(&self.call.headers, git::PUSH_REQUEST) {

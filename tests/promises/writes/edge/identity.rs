@@ -173,8 +173,13 @@ async fn mistakes_in_naming_clients_are_explained() {
     let scene = scene("", FLEET).await;
     for (config, complaint) in [
         (
-            "agent.a.from = '10.0.0.0/8'\nagent.b.from = '10.1.2.3/8'",
+            "agent.a.from = '10.0.0.0/8'\nagent.b.from = '10.0.0.0/8'",
             "the agent `a` is known by 10.0.0.0/8 too",
+        ),
+        ("agent.a.from = '10.4.0.7/24'", "write `10.4.0.7` or `10.4.0.0/24`"),
+        (
+            "monitor = '127.0.0.1:1'\nlistener = [{ listen = 'localhost:1' }]",
+            "listens on 127.0.0.1:1 already",
         ),
         ("agent.a.from = 'office'", "`office` is no address or network"),
         ("agent.a.rotate = '1h'", "only automatic views rotate"),

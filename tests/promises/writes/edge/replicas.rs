@@ -119,6 +119,11 @@ async fn a_store_that_is_named_under_a_running_proxy_is_not_taken_for_its_ledger
     scene.rig.configure("[agent.coder]");
     scene.rig.serve().await;
     scene.rig.configure("store = 'postgres://127.0.0.1:1/none'\n[agent.coder]");
-    let said = String::from_utf8(scene.rig.run(&["agent", "stop", "coder"]).await.stderr).unwrap();
-    assert!(said.contains("a proxy still uses viewgate.db"), "{said}");
+    for command in [&["agent", "stop", "coder"][..], &["serve"]] {
+        let said = String::from_utf8(scene.rig.run(command).await.stderr).unwrap();
+        assert!(said.contains("the home still has a viewgate.db"), "{said}");
+    }
+    let checked = scene.rig.run(&["check", "--live"]).await;
+    let said = String::from_utf8(checked.stdout).unwrap();
+    assert!(!checked.status.success() && said.contains("FAILED: store: "), "{said}");
 }
