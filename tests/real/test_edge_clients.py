@@ -1,4 +1,4 @@
-"""Real clients at the edge: through a TLS listener, and Prometheus at `monitor`."""
+"""Real clients at the edge: through a TLS listener, in observe mode, and Prometheus at `monitor`."""
 
 import json
 import re
@@ -10,6 +10,8 @@ from typing import Any
 import httpx
 import pytest
 
+from rig.git import IDENTITY, Clone
+from rig.gitea import OWNER, Gitea
 from rig.mock import Mock, Page
 from rig.proxy import Agent, Proxy, ok, refused, to_toml
 from rig.system import CACHE, PATH, ROOT, Root, free_port, run, running, until, wait_for_line
@@ -20,7 +22,7 @@ LOOPBACK = ["127.0.0.1", "::1"]
 
 def serve(proxy: Proxy, secret: str = "", **config: Any) -> str:
     """Returns the proxy's URL, which has no token."""
-    config["listen"] = f"127.0.0.1:{free_port()}"
+    config |= {"listen": f"127.0.0.1:{free_port()}", "approval_wait": "0s"}
     proxy.home.mkdir(mode=0o700)
     (proxy.home / "viewgate.toml").write_text("".join(f"{k} = {to_toml(v)}\n" for k, v in config.items()))
     proxy.serve(secret)
@@ -96,6 +98,52 @@ def test_curl_and_python_are_known_at_a_tls_listener(
     known = [sources[receipt["state_view_id"]] for receipt in proxy.json("log")]
     assert known == ["certificate curl.support.test", "certificate py.support.test", None, None, None]
     assert len(mock.seen) == 5
+
+
+def test_git_is_observed_with_its_own_key_and_then_enforced_with_what_was_learned(
+    proxy: Proxy, gitea: Gitea
+) -> None:
+    repo, neighbour = (gitea.new_repo(private=True) for _ in range(2))
+    origin = gitea.origin
+    where = {"origin": origin, "ca": str(gitea.ca), "addresses": LOOPBACK}
+    connection = {"gitea": where | {"credential": {"env": "REAL_SECRET"}}}
+    coder = {"from": ["127.0.0.1"], "mode": "observe"}
+    agent = by_address(
+        proxy, serve(proxy, gitea.tokens["bot"], connection=connection, agent={"coder": coder})
+    )
+    (agent.folder / ".gitconfig").write_text(IDENTITY)
+
+    def work(name: str, login: str = "") -> tuple[Clone, set[str]]:
+        """Also returns whom Gitea took the pusher for."""
+        with gitea.watching() as seen:
+            agent.run("git", "clone", f"{origin}/{OWNER}/{repo.name}.git".replace("//", f"//{login}"), name)
+            clone = Clone(agent.env, agent.folder / name)
+            clone.commit(f"src/{name}.c")
+            clone.push(f"HEAD:refs/heads/fix/{name}")
+        assert repo.file(f"src/{name}.c", f"fix/{name}") == "Changed\n"
+        return clone, {request.user for request in seen if request.target.endswith("/git-receive-pack")}
+
+    assert work("first", f"maintainer:{gitea.tokens['maintainer']}@")[1] == {"maintainer"}
+    observed = proxy.json("log")
+    assert {(receipt["mode"], receipt["decision"]) for receipt in observed} == {("observe", "refused")}
+    assert gitea.tokens["maintainer"] not in proxy.run("export").stdout
+
+    learned = proxy.run("learn", "--whole").stdout
+    print(learned)
+    (proxy.folder / "new.toml").write_text(learned.replace('"observe"', '"enforce"'))
+    (proxy.folder / "new.toml").replace(proxy.home / "viewgate.toml")
+    until(lambda: len([r for r in proxy.json("log", "--all") if r["record"] == "policy"]) == 2)
+
+    clone, pushers = work("second")
+    assert pushers == {"bot"}
+    enforced = proxy.json("log")[len(observed) :]
+    assert {(receipt.get("mode"), receipt["decision"]) for receipt in enforced} == {(None, "allowed")}
+    assert "remote rejected" in clone.try_push("HEAD:refs/heads/main").stderr
+    assert repo.file("src/second.c") is None
+    assert (
+        "no grant covers"
+        in agent.run("git", "clone", f"{origin}/{OWNER}/{neighbour.name}", check=False).stderr
+    )
 
 
 def test_prometheus_scrapes_the_counts(proxy: Proxy, mock: Mock, root: Root, tmp_path: Path) -> None:
