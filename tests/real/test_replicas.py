@@ -69,6 +69,7 @@ def test_one_with_only_the_ca_serves_and_leaves_the_signing_to_the_others(fleet:
     until(lambda: other.json("log", "--all")[-1]["record"] == "checkpoint")
     other.stop()
     assert not (other.home / "certs/ledger.key").exists()
+    assert "can't sign the ledger" in other.log.read_text()
     assert signer.json("verify")[0]["ok"]
     assert other.json("verify")[0]["ok"]
 

@@ -116,8 +116,7 @@ class Fleet:
 
     def serve(self, count: int) -> list[Replica]:
         for _ in range(count):
-            (replica := self.add()).serve()
-            until((replica.home / "certs/ledger.key").exists)
+            self.add().serve()
         return self.replicas[-count:]
 
     def balance(self) -> int:
