@@ -21,11 +21,14 @@ use crate::{
 const MAX_STRANGERS: u32 = 1024;
 /// Half of what all agents together may have.
 const MAX_SPOOLED: u64 = 10 << 30;
+/// What all agents together may hold in memory, unless twice the asking one's own limit is more.
+const MAX_HELD: u64 = 4 << 30;
 
 #[derive(Default)]
 pub(super) struct Shares {
     agents: Mutex<HashMap<Text, Arc<Share>>>,
     strangers: Arc<Strangers>,
+    memory: Arc<AtomicU64>,
 }
 
 type Strangers = Mutex<HashMap<IpAddr, u32>>;
@@ -36,6 +39,7 @@ pub(super) struct Share {
     pub connections: AtomicU64,
     pub requests: AtomicU64,
     pub memory: AtomicU64,
+    everyones_memory: Arc<AtomicU64>,
     disk: AtomicU64,
     /// When the requests so far will have been paid for, at the agent's rate.
     paid_at: Mutex<Option<Instant>>,
@@ -79,7 +83,9 @@ impl Shares {
         {
             return Ok(share.clone());
         }
-        let new = || Arc::new(Share { agent: agent.into(), ..Share::default() });
+        let new = || {
+            Arc::new(Share { agent: agent.into(), everyones_memory: self.memory.clone(), ..Share::default() })
+        };
         let share = self.agents.lock().entry(agent.into()).or_insert_with(new).clone();
         if !take(&share.connections, 1, quota.connections) {
             // So that the connections that are refused don't add up either.
@@ -128,6 +134,10 @@ impl Seat {
         if !take(&share.memory, bytes as u64, *most) {
             return Err(over(format_args!("{most} bytes of bodies in memory")));
         }
+        if !take(&share.everyones_memory, bytes as u64, most.saturating_mul(2).max(MAX_HELD)) {
+            share.memory.fetch_sub(bytes as u64, Relaxed);
+            return Err(busy("the proxy is at its limit of bodies in memory.".into()));
+        }
         self.held.fetch_add(bytes as u64, Relaxed);
         Ok(())
     }
@@ -147,7 +157,11 @@ fn take(used: &AtomicU64, more: u64, most: u64) -> bool {
 }
 
 fn over(limit: impl std::fmt::Display) -> Refusal {
-    let mut refusal = Refusal::new(Code::RateLimited, format!("this agent is at its limit of {limit}."));
+    busy(format!("this agent is at its limit of {limit}."))
+}
+
+fn busy(reason: String) -> Refusal {
+    let mut refusal = Refusal::new(Code::RateLimited, reason);
     refusal.retry_after = Some(1);
     refusal
 }
@@ -172,6 +186,23 @@ impl Drop for Seat {
             share.disk.fetch_sub(*self.spooled.get_mut(), Relaxed);
             share.requests.fetch_sub(1, Relaxed);
             share.memory.fetch_sub(*self.held.get_mut(), Relaxed);
+            share.everyones_memory.fetch_sub(*self.held.get_mut(), Relaxed);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn agents_that_are_each_within_their_memory_do_not_exhaust_it_together() {
+        let (shares, quota) = (Shares::default(), Quota::default());
+        let seat = |agent| shares.settle(&Mutex::default(), agent, &quota).unwrap().seat(&quota).unwrap();
+        let ([first, second, third], all_it_may) = (["a", "b", "c"].map(seat), quota.memory as usize);
+        assert!(first.hold(all_it_may).is_ok() && second.hold(all_it_may).is_ok());
+        assert_eq!(third.hold(1).unwrap_err().code, Code::RateLimited);
+        drop(first);
+        assert!(third.hold(all_it_may).is_ok());
     }
 }
