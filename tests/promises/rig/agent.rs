@@ -23,7 +23,7 @@ use tokio::{
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use super::{
-    Rig,
+    Rig, assert_no_canary,
     origin::{Body, Origin, Protocol, full},
 };
 
@@ -169,11 +169,10 @@ pub struct Reply {
 impl Reply {
     pub async fn read(response: Response<Incoming>) -> Self {
         let (head, body) = response.into_parts();
-        Self {
-            status: head.status.as_u16(),
-            headers: head.headers,
-            body: body.collect().await.unwrap().to_bytes(),
-        }
+        let body = body.collect().await.unwrap().to_bytes();
+        assert_no_canary("an answer's body", &body);
+        head.headers.values().for_each(|value| assert_no_canary("an answer's header", value.as_bytes()));
+        Self { status: head.status.as_u16(), headers: head.headers, body }
     }
 
     /// Empty if there is none.

@@ -25,6 +25,13 @@ use tokio::{
 /// The made-up secret that the proxy finds in `TRACKER_SECRET`.
 pub const SECRET: &str = "trk_9f2c/Real+Secret_41d07be5a3c86e";
 
+/// No answer, log or ledger of any test may have the secret's end, which URL and JSON escapes leave as it is.
+#[track_caller]
+fn assert_no_canary(place: &str, bytes: &[u8]) {
+    let canary = SECRET.rsplit('_').next().unwrap();
+    assert!(memchr::memmem::find(bytes, canary.as_bytes()).is_none(), "the secret is in {place}");
+}
+
 /// A connection named `tracker` to the origin. `{origin}` and `{ca}` are filled in.
 pub const TRACKER: &str = r#"
 [connection.tracker]
@@ -182,6 +189,9 @@ impl Drop for Rig {
     fn drop(&mut self) {
         if std::thread::panicking() || !self.path("serve.log").exists() {
             return;
+        }
+        for name in ["serve.log", "viewgate.db", "viewgate.db-wal"] {
+            assert_no_canary(name, &fs::read(self.path(name)).unwrap_or_default());
         }
         let output = self.command(&["replay", "--json"]).into_std().output().unwrap();
         let lines = output.stdout.split(|byte| *byte == b'\n');

@@ -111,7 +111,8 @@ async fn long_lived_secrets_are_scrubbed_and_go_nowhere_else() {
     for secret in [SECRET, &Strict::token(0), &Strict::token(1)] {
         assert_eq!(agent.get(&format!("/page?q={secret}")).await.verdict(), (403, "leak"));
         // The origin takes the tilde out.
-        let echoed = agent.get(&format!("/page?q={}~{}", &secret[..6], &secret[6..])).await;
+        let (most, end) = secret.split_at(secret.len() - 4);
+        let echoed = agent.get(&format!("/page?q={most}~{end}")).await;
         assert!(echoed.json()["target"].as_str().unwrap().contains("VGREDACTED"), "{echoed:?}");
     }
 }

@@ -4,9 +4,12 @@ mod approver;
 mod binding;
 mod budgets;
 mod console;
+mod crashes;
 mod duplicates;
 mod edge;
+mod faults;
 mod flow;
+mod formats;
 mod holds;
 mod leaks;
 mod policy_model;
@@ -159,6 +162,22 @@ impl Scene {
     /// Another proxy on the same home, and the same view through it.
     async fn second_proxy(&self) -> (Child, Agent) {
         self.proxy_from(self.rig.command(&["serve", "--json"])).await
+    }
+
+    /// The same, under that option of `ulimit`.
+    async fn limited_proxy(&self, limit: &str) -> (Child, Agent) {
+        let mut shell = Command::new("/bin/sh");
+        shell.args([
+            "-c",
+            &format!(r#"ulimit {limit}; exec "$0" serve --json"#),
+            env!("CARGO_BIN_EXE_viewgate"),
+        ]);
+        shell
+            .env_clear()
+            .env("VIEWGATE_HOME", self.rig.path(""))
+            .envs(self.rig.env.clone())
+            .kill_on_drop(true);
+        self.proxy_from(shell).await
     }
 
     async fn proxy_from(&self, mut command: Command) -> (Child, Agent) {

@@ -3,7 +3,7 @@
 use http::Request;
 use nix::sys::signal::SIGTERM;
 use serde_json::json;
-use tokio::{io::AsyncReadExt, process::Command};
+use tokio::io::AsyncReadExt;
 
 use super::{CREATED, DUPLICATE, OK, Scene, TICKET, UNREAD, feedback, grant};
 use crate::rig::{Origin, Protocol, Rig, TRACKER, eventually, full};
@@ -146,11 +146,7 @@ async fn a_ledger_that_fails_during_a_write_says_so_and_catches_up() {
 async fn an_sqlite_ledger_that_cannot_grow_has_every_write_that_left() {
     let mut scene = scene().await;
     scene.rig.stop(SIGTERM).await;
-    let mut limited = Command::new("/bin/sh");
-    limited.args(["-c", r#"ulimit -f 1024; exec "$0" serve --json"#, env!("CARGO_BIN_EXE_viewgate")]);
-    limited.env_clear().env("VIEWGATE_HOME", scene.rig.path("")).envs(scene.rig.env.clone());
-    limited.kill_on_drop(true);
-    let (mut proxy, agent) = scene.proxy_from(limited).await;
+    let (mut proxy, agent) = scene.limited_proxy("-f 1024").await;
     let mut refused = 0;
     for n in 0..1000 {
         let reply = agent.send("POST /posts", &[], &json!({"n": n}).to_string()).await;
