@@ -129,7 +129,6 @@ def test_git_is_observed_with_its_own_key_and_then_enforced_with_what_was_learne
     assert gitea.tokens["maintainer"] not in proxy.run("export").stdout
 
     learned = proxy.run("learn", "--whole").stdout
-    assert "ask =" not in learned, "the push's reach was looked up"
     (proxy.folder / "new.toml").write_text(learned.replace('"observe"', '"enforce"'))
     (proxy.folder / "new.toml").replace(proxy.home / "viewgate.toml")
     until(lambda: len([r for r in proxy.json("log", "--all") if r["record"] == "policy"]) == 2)

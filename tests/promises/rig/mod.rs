@@ -95,8 +95,13 @@ impl Rig {
 
     pub fn configure(&self, config: &str) {
         let config = config.replace("{origin}", &self.origin.url("")).replace("{ca}", "origin-ca.pem");
-        let store = self.store.as_ref().map(|url| format!("store = '{url}'\n")).unwrap_or_default();
+        let store = self.store_setting();
         self.write("viewgate.toml", &format!("listen = \"127.0.0.1:0\"\n{store}{config}"));
+    }
+
+    /// The config's line for it, if it has a store.
+    pub fn store_setting(&self) -> String {
+        self.store.as_ref().map(|url| format!("store = '{url}'\n")).unwrap_or_default()
     }
 
     pub fn command(&self, args: &[&str]) -> Command {

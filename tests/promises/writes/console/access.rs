@@ -114,14 +114,15 @@ async fn the_proxy_never_dials_a_console_that_another_process_serves() {
     assert!(complaint(&scene.rig, &["console"]).await.contains("turns the console off"));
     // The reverse proxy before the console is played by the tracker.
     let front = scene.rig.origin.url("");
-    scene.rig.write("other.toml", &format!("console = '127.0.0.1:0'\nconsole_url = '{front}'"));
+    let own = format!("{}console = '127.0.0.1:0'\n", scene.rig.store_setting());
+    scene.rig.write("other.toml", &format!("{own}console_url = '{front}'"));
     let other = scene.rig.path("other.toml").display().to_string();
     let (mut console, _) = begin(&scene.rig, &["console", "--config", &other]).await;
     assert_eq!(scene.agent.get("/news").await.verdict(), (403, "forbidden_address"));
     console.kill().await.unwrap();
     scene.read("/news").await;
 
-    scene.rig.write("other.toml", "console = '127.0.0.1:0'");
+    scene.rig.write("other.toml", &own);
     let (_console, printed) = begin(&scene.rig, &["console", "--config", &other]).await;
     let url = printed["console"].as_str().unwrap();
     let web = format!("[connection.web]\norigin = '{url}'\naddresses = ['127.0.0.1']\n");
