@@ -43,12 +43,6 @@ pub(super) async fn run(home: &Home, args: &Args, out: &mut Output) -> Result<()
 }
 
 async fn newest_refusal(ledger: &Ledger) -> Result<Row> {
-    let mut search = Search::newest(Filter { decision: Some("refused".into()), ..Filter::default() }, 1);
-    loop {
-        let mut found = ledger.search(search.clone()).await?;
-        match found.rows.pop() {
-            Some(row) => return Ok(row),
-            None => search.within = found.rest.context("the ledger has no refusal")?,
-        }
-    }
+    let search = Search::newest(Filter { decision: Some("refused".into()), ..Filter::default() }, 1);
+    ledger.run(Level::Read, |books| books.first(search)).await?.context("the ledger has no refusal")
 }

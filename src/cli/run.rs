@@ -147,7 +147,7 @@ fn plan(
     if let Some(port) = args.publish.iter().find(|port| args.host_port.contains(port)) {
         bail!("port {port} can't be both published and a host port");
     }
-    let listeners = std::iter::once(&config.settings.listen).chain(&config.settings.listeners);
+    let listeners = config.settings.all_listeners();
     if let Some(port) = listeners.map(|one| one.address.port()).find(|port| args.host_port.contains(port)) {
         bail!("port {port} is that of `viewgate serve`, which is not for a confined agent");
     }

@@ -87,6 +87,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// That of `listen` first.
+    pub fn all_listeners(&self) -> impl Iterator<Item = &Listener> {
+        std::iter::once(&self.listen).chain(&self.listeners)
+    }
+
     pub fn tls(&self) -> impl Iterator<Item = &ListenerTls> {
         self.listeners.iter().filter_map(|listener| listener.tls.as_ref())
     }

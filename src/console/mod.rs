@@ -34,6 +34,7 @@ use crate::{
     ledger::{Ledger, StoreError},
     model::Origin,
     operator::draft::Drafter,
+    proxy::next_client,
 };
 
 /// Further clients wait, so that they can't use up the proxy's descriptors.
@@ -148,11 +149,7 @@ fn bind(settings: &ConsoleSettings) -> Result<std::net::TcpListener, StartError>
 async fn accept(listener: TcpListener, shared: Arc<Shared>) {
     let (room, mut router) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), None);
     while let Ok(place) = room.clone().acquire_owned().await {
-        let Ok((stream, _)) = listener.accept().await else {
-            // Most likely the descriptors are used up, and only connections that end can help.
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
+        let (stream, _) = next_client(&listener).await;
         let _ = stream.set_nodelay(true);
         // Most proxies never have a visitor.
         let service = TowerToHyperService::new(router.get_or_insert_with(|| routes(shared.clone())).clone());

@@ -220,7 +220,7 @@ impl Books {
     }
 
     /// The first that it finds, however far it has to look.
-    pub(super) fn first(&mut self, mut search: Search) -> Result<Option<Row>, Fault> {
+    pub fn first(&mut self, mut search: Search) -> Result<Option<Row>, Fault> {
         loop {
             let mut found = self.search(&search)?;
             match found.rest {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 
 use super::{
-    Books, Entry, Fault, Hold, Kind, Ledger, Level, Query, StoreError,
+    Books, Entry, Fault, Hold, Kind, Ledger, Level, StoreError,
     books::State,
     chain::ENVELOPE,
     resources::Turn,
@@ -79,8 +79,7 @@ impl Books {
     /// An open intent becomes `unknown`, and an open stream `cut`.
     pub fn abandon(&mut self, receipt: &str, reason: &str) -> Result<(), Fault> {
         let Some(open) = self.take::<Open>(receipt)? else { return Ok(()) };
-        let rows = self.store.rows(&Query { view: None, after: open.seq - 1, limit: 1, newest: false })?;
-        let Some(row) = rows.first().filter(|row| row.seq == open.seq) else { return Ok(()) };
+        let Some(row) = self.run_of(open.seq..open.seq + 1)?.pop() else { return Ok(()) };
         let mut fields: Map<String, Value> = serde_json::from_str(&row.line).map_err(StoreError::new)?;
         fields.retain(|name, _| !ENVELOPE.contains(&name.as_str()));
         let (kind, outcome) = match row.version {

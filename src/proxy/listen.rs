@@ -81,7 +81,7 @@ pub(super) async fn accept(shared: Arc<Shared>, listener: TcpListener, door: Doo
     }
 }
 
-pub(super) async fn next_client(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+pub async fn next_client(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     loop {
         match listener.accept().await {
             Ok(accepted) => return accepted,

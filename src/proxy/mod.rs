@@ -66,6 +66,7 @@ use arc_swap::ArcSwap;
 pub use graphql::Screen;
 use listen::Door;
 pub use listen::Entrance;
+pub(crate) use listen::next_client;
 use live::Live;
 pub use live::probe_all;
 pub use notes::MAX_URL;
@@ -300,7 +301,7 @@ impl Drop for Proxy {
 }
 
 fn listeners(config: &Config) -> Vec<Listener> {
-    std::iter::once(&config.settings.listen).chain(&config.settings.listeners).cloned().collect()
+    config.settings.all_listeners().cloned().collect()
 }
 
 impl Shared {
